@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.22)
+project(dunlin VERSION 0.1.0 LANGUAGES C)
+
+option(DUNLIN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(DUNLIN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(DUNLIN_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
+                    -Wno-missing-field-initializers $<$<BOOL:${DUNLIN_WERROR}>:-Werror>)
+if(DUNLIN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Finds a library and its header as the target dep::NAME.
+function(dunlin_dependency name library header)
+  find_library(${name}_LIBRARY ${library} REQUIRED)
+  find_path(${name}_INCLUDE ${header} REQUIRED)
+  add_library(dep::${name} INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(dep::${name} INTERFACE ${${name}_LIBRARY})
+  target_include_directories(dep::${name} INTERFACE ${${name}_INCLUDE})
+endfunction()
+
+dunlin_dependency(dawn webgpu_dawn webgpu/webgpu.h)
+dunlin_dependency(yyjson yyjson yyjson.h)
+dunlin_dependency(pcre2 pcre2-8 pcre2.h)
+dunlin_dependency(utf8proc utf8proc utf8proc.h)
+dunlin_dependency(curl curl curl/curl.h)
+dunlin_dependency(edit edit histedit.h)
+
+# The folder src/NAME as the static library dn_NAME, which may use only the layers and libraries listed after it.
+function(dunlin_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.c)
+  add_library(dn_${name} STATIC ${sources})
+  target_include_directories(dn_${name} PUBLIC include src)
+  target_link_libraries(dn_${name} PUBLIC ${ARGN})
+endfunction()
+
+dunlin_layer(base m)
+dunlin_layer(format dn_base dep::yyjson)
+dunlin_layer(text dn_format dep::pcre2 dep::utf8proc)
+dunlin_layer(chat dn_text)
+dunlin_layer(gpu dn_base dep::dawn)
+dunlin_layer(shader dn_base)
+dunlin_layer(ops dn_gpu dn_shader dn_format)
+dunlin_layer(model dn_ops)
+dunlin_layer(engine dn_model)
+dunlin_layer(api dn_engine dn_chat)
+dunlin_layer(native dn_api dep::curl)
+
+if(DUNLIN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,28 @@
+"""What every oracle test can ask for: the build, the public test data and the real model."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def build():
+    return ROOT / os.environ.get("DUNLIN_BUILD", "build")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not os.environ.get("DUNLIN_TEST_DATA"):
+        pytest.skip("DUNLIN_TEST_DATA names no folder of public test data")
+    return Path(os.environ["DUNLIN_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"]))
