@@ -37,3 +37,11 @@ typedef struct {
 static inline uint64_t dn_row_bytes(const dn_tensor *tensor) {
   return (uint64_t)tensor->cols / dn_types[tensor->type].block * dn_types[tensor->type].bytes;
 }
+
+// The bytes of a tensor. Those that a file's table lists have been checked against overflow.
+static inline uint64_t dn_tensor_bytes(const dn_tensor *tensor) { return dn_row_bytes(tensor) * tensor->rows; }
+
+// The unsigned little-endian number in `size` bytes, at most eight, at any alignment.
+uint64_t dn_little_endian(const void *bytes, size_t size);
+// Widens `count` values of type F32, F16 or BF16.
+void dn_widen(dn_type type, const void *bytes, size_t count, float *to);
