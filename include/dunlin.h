@@ -145,12 +145,14 @@ DUNLIN_API const char *dunlin_webgpu_version(void);
 
 typedef struct dunlin_engine dunlin_engine;
 
+#define DUNLIN_DEFAULT_CONTEXT 4096
+
 typedef struct {
   const char *adapter; // an index into dunlin_adapters, or part of an adapter's name
   dunlin_tier tier;
   bool checks;        // Dawn's validation and robustness, as in a browser
   const char *quant;  // "q4_0" or "q8_0": quantize float weights while loading
-  uint32_t context;   // tokens in the KV cache, shared by all requests. Default: 4,096, or max_context if less
+  uint32_t context;   // tokens in the KV cache, for all requests. Default: DUNLIN_DEFAULT_CONTEXT, up to max_context
   uint32_t chunk;     // most tokens in one step; 1 takes the decode path. Default: what suits the adapter
   uint32_t sequences; // requests that run together; others wait. Default: 1
   dunlin_progress progress; // of loading the weights

@@ -1,0 +1,85 @@
+// The dunlin program. A function that fails returns false and leaves the cause in cli.err, for main to print.
+#pragma once
+
+#include <stdio.h>
+
+#include "dunlin.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define PRINTF(string, first) __attribute__((format(printf, string, first)))
+
+typedef struct {
+  uint32_t *values;
+  size_t count;
+} numbers;
+
+// One invocation: what its command line said, and what it has opened. main releases all of it.
+typedef struct cli {
+  bool (*command)(struct cli *); // NULL: the command line has been answered already, as for --help
+  const char *model_name, *prompt, *file, *system, *logits;
+  bool raw, json;
+  numbers ids, prompt_sizes, depths;
+  uint32_t repetitions;
+  dunlin_engine_options engine_options;
+  dunlin_request_options request_options;
+
+  dunlin_model *model;
+  dunlin_model_info model_info;
+  dunlin_engine *engine;
+  dunlin_engine_info engine_info;
+  char *input; // of read_bytes and read_text
+  size_t input_size;
+  dunlin_tokens tokens;
+  dunlin_error err;
+} cli;
+
+// ---- options.c ----
+
+bool parse_command_line(cli *c, int argc, char **argv);
+
+// ---- The commands ----
+
+bool run_command(cli *c);
+bool chat_command(cli *c);
+bool eval_command(cli *c);
+bool tokenize_command(cli *c);
+bool bench_command(cli *c);
+bool pull_command(cli *c);
+bool info_command(cli *c);
+
+// ---- io.c: files, the terminal, signals and the clock ----
+
+void set_error(cli *c, const char *format, ...) PRINTF(2, 3);
+#define fail(...) (set_error(__VA_ARGS__), false)
+#define out_of_memory(c) fail(c, "out of host memory")
+// Prints c->err, if there is one, and clears it.
+void print_error(cli *c);
+// A line on stderr.
+void note(const char *format, ...) PRINTF(1, 2);
+// Writes text that others made. On a terminal, control characters other than newline and tab are not passed on.
+void write_untrusted(FILE *to, const char *text, size_t size);
+bool flush_output(cli *c);
+// Draws a bar on stderr, if that is a terminal.
+void show_progress(void *user, const char *what, uint64_t done, uint64_t total);
+
+// Reads a file, or stdin for "-", into c->input, with a NUL after it.
+bool read_bytes(cli *c, const char *path);
+// The same, through clean_text.
+bool read_text(cli *c, const char *path);
+// Removes a byte order mark and turns CRLF into LF, in place. `name` says what the text is, for the error.
+bool clean_text(cli *c, const char *name, char *text, size_t *size);
+
+// While on, Ctrl-C does nothing but make `interrupted` true. Each call clears that.
+void catch_interrupt(bool on);
+bool interrupted(void);
+double seconds(void);
+
+// ---- session.c: the model, the engine and a reply ----
+
+bool open_model(cli *c);
+// Moves --ids into c->tokens.
+bool take_ids(cli *c);
+// Opens the engine for a job that cannot run in fewer than `needed` tokens of context and has use for `wanted`.
+bool open_engine(cli *c, uint64_t needed, uint64_t wanted);
+// Generates from c->tokens to stdout, and to `copy` unless it is NULL, until the reply ends or is interrupted.
+bool stream_reply(cli *c, FILE *copy);

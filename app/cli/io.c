@@ -1,0 +1,118 @@
+// Files, the terminal, signals and the clock.
+#include <errno.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+void set_error(cli *c, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  (void)vsnprintf(c->err.message, sizeof c->err.message, format, args);
+  va_end(args);
+  for (char *at = c->err.message; (at = strpbrk(at, "\r\n"));) *at = ' ';
+  c->err.status = DUNLIN_ERROR_IO;
+}
+
+void print_error(cli *c) {
+  if (c->err.status != DUNLIN_OK) note("dunlin: %s", c->err.message);
+  c->err.status = DUNLIN_OK;
+}
+
+void note(const char *format, ...) {
+  char line[1024];
+  va_list args;
+  va_start(args, format);
+  (void)vsnprintf(line, sizeof line, format, args);
+  va_end(args);
+  write_untrusted(stderr, line, strlen(line));
+  (void)fputc('\n', stderr);
+}
+
+void write_untrusted(FILE *to, const char *text, size_t size) {
+  const unsigned char *bytes = (const unsigned char *)text;
+  size_t written = 0;
+  for (size_t i = isatty(fileno(to)) ? 0 : size; i < size; i++) {
+    bool c0 = (bytes[i] < ' ' && bytes[i] != '\n' && bytes[i] != '\t') || bytes[i] == 0x7f;
+    bool c1 = bytes[i] == 0xc2 && i + 1 < size && bytes[i + 1] < 0xa0; // U+0080 to U+009F
+    if (!c0 && !c1) continue;
+    (void)fwrite(text + written, 1, i - written, to);
+    if (bytes[i] != '\r') (void)fputs("\xef\xbf\xbd", to); // U+FFFD
+    i += c1;
+    written = i + 1;
+  }
+  (void)fwrite(text + written, 1, size - written, to);
+}
+
+bool flush_output(cli *c) {
+  return (fflush(stdout) == 0 && !ferror(stdout)) || fail(c, "cannot write to stdout: %s", strerror(errno));
+}
+
+void show_progress(void *user, const char *what, uint64_t done, uint64_t total) {
+  (void)user;
+  static double drawn_at;
+  if (!isatty(STDERR_FILENO) || (done != total && seconds() - drawn_at < 0.1)) return;
+  drawn_at = seconds();
+  (void)fputs("\r\033[K", stderr);
+  if (done == total) return;
+  static const char full[] = "====================";
+  int width = (int)strlen(full), filled = done < total ? (int)(width * done / total) : 0;
+  (void)fprintf(stderr, "[%-*.*s] %.0f/%.0f MB ", width, filled, full, (double)done / 1e6, (double)total / 1e6);
+  write_untrusted(stderr, what, strnlen(what, 40));
+  (void)fputc('\r', stderr);
+}
+
+static const char *input_name(const char *path) { return strcmp(path, "-") == 0 ? "stdin" : path; }
+
+bool read_bytes(cli *c, const char *path) {
+  bool named = strcmp(path, "-") != 0;
+  FILE *file = named ? fopen(path, "rb") : stdin;
+  if (!file) return fail(c, "cannot open %s: %s", path, strerror(errno));
+  FILE *memory = open_memstream(&c->input, &c->input_size);
+  bool stored = memory != NULL;
+  while (stored && !feof(file) && !ferror(file)) {
+    char block[65536];
+    size_t size = fread(block, 1, sizeof block, file);
+    stored = fwrite(block, 1, size, memory) == size;
+  }
+  bool ok = !ferror(file) || fail(c, "cannot read %s: %s", input_name(path), strerror(errno));
+  if (memory && fclose(memory) != 0) stored = false;
+  if (named) (void)fclose(file);
+  return ok && (stored || out_of_memory(c));
+}
+
+bool read_text(cli *c, const char *path) {
+  return read_bytes(c, path) && clean_text(c, input_name(path), c->input, &c->input_size);
+}
+
+bool clean_text(cli *c, const char *name, char *text, size_t *size) {
+  if (strlen(text) != *size) return fail(c, "%s is not UTF-8 text: it holds a NUL byte", name);
+  char *to = text;
+  for (const char *from = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0); *from; from++)
+    if (from[0] != '\r' || from[1] != '\n') *to++ = *from;
+  *to = 0;
+  *size = (size_t)(to - text);
+  return true;
+}
+
+static volatile sig_atomic_t interrupt_seen;
+
+static void on_interrupt(int number) { interrupt_seen = number; }
+
+void catch_interrupt(bool on) {
+  struct sigaction action = {.sa_handler = on ? on_interrupt : SIG_DFL, .sa_flags = SA_RESTART};
+  interrupt_seen = 0;
+  sigaction(SIGINT, &action, NULL);
+}
+
+bool interrupted(void) { return interrupt_seen != 0; }
+
+double seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}

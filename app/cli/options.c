@@ -1,0 +1,231 @@
+// The command line: one table of commands and one of options drive both parsing and --help.
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+enum { RUN = 1, CHAT = 2, EVAL = 4, TOKENIZE = 8, BENCH = 16, PULL = 32, INFO = 64 };
+enum { SAMPLES = RUN | CHAT | BENCH, LOADS = SAMPLES | EVAL };
+
+typedef struct {
+  const char *name;
+  unsigned bit;
+  bool (*run)(cli *);
+  const char *summary;
+  struct {
+    const char *option, *value;
+  } defaults[4];
+} command;
+
+static const command commands[] = {
+    {"run", RUN, run_command, "Answer one prompt"},
+    {"chat", CHAT, chat_command, "Hold a conversation", {{"--temp", "0.6"}, {"--top-p", "0.9"}}},
+    {"eval", EVAL, eval_command, "Print the perplexity of a text, or write its logits"},
+    {"tokenize", TOKENIZE, tokenize_command, "Print the token ids of stdin"},
+    {"bench", BENCH, bench_command, "Measure speed", {{"-p", "512"}, {"-d", "0"}, {"-n", "128"}, {"-r", "5"}}},
+    {"pull", PULL, pull_command, "Download hf:owner/name[:QUANT] and print its path"},
+    {"info", INFO, info_command, "Describe the adapters, and a model if one is named"},
+};
+
+typedef enum { FLAG, TEXT, TIER, U32, U64, REAL, LIST } value_kind; // LIST fills a `numbers`
+
+typedef struct {
+  const char *name, *alias, *value_name;
+  unsigned commands;
+  value_kind kind;
+  size_t offset; // of its field in `cli`
+  const char *help;
+  double min, max; // of a number; whole numbers also end where their type does
+} option;
+
+#define AT(field) offsetof(cli, field)
+#define ENGINE(field) AT(engine_options.field)
+#define SAMPLING(field) AT(request_options.sampling.field)
+
+static const option options[] = {
+    {"-p", "--prompt", "TEXT", RUN, TEXT, AT(prompt), "the prompt"},
+    {"-f", "--file", "FILE", RUN | EVAL, TEXT, AT(file), "read the text from a file, or from stdin for -"},
+    {"--ids", NULL, "1,2,3", RUN | EVAL, LIST, AT(ids), "token ids in place of text"},
+    {"--raw", NULL, NULL, RUN, FLAG, AT(raw), "continue the text, with no chat template"},
+    {"--system", NULL, "TEXT", RUN | CHAT, TEXT, AT(system), "the system message"},
+    {"-n", "--max-tokens", "N", RUN | CHAT, U32, AT(request_options.max_tokens), "most tokens in a reply", 1},
+    {"--logits", NULL, "FILE", EVAL, TEXT, AT(logits), "write a row of little-endian f32 logits for each position"},
+
+    {"-p", "--prompts", "N,N", BENCH, LIST, AT(prompt_sizes), "prompt lengths to time, or none", 1},
+    {"-d", "--depths", "N,N", BENCH, LIST, AT(depths), "numbers of cached tokens to time decoding after, or none"},
+    {"-n", "--tokens", "N", BENCH, U32, AT(request_options.max_tokens), "tokens in a decode test", 1},
+    {"-r", "--repetitions", "N", BENCH, U32, AT(repetitions), "timed runs of each test", 1},
+    {"--json", NULL, NULL, BENCH, FLAG, AT(json), "print JSON"},
+
+    {"--temp", NULL, "T", SAMPLES, REAL, SAMPLING(temperature), "temperature; 0 is greedy", 0, 100},
+    {"--top-k", NULL, "K", SAMPLES, U32, SAMPLING(top_k), "keep the K likeliest tokens; 0 keeps all"},
+    {"--top-p", NULL, "P", SAMPLES, REAL, SAMPLING(top_p), "keep the likeliest tokens that add up to P", 0, 1},
+    {"--min-p", NULL, "P", SAMPLES, REAL, SAMPLING(min_p), "drop tokens under P times the likeliest", 0, 1},
+    {"--repeat-penalty", NULL, "X", SAMPLES, REAL, SAMPLING(repeat_penalty),
+     "divide the logits of tokens seen so far by X", 0, 100},
+    {"--presence-penalty", NULL, "X", SAMPLES, REAL, SAMPLING(presence_penalty),
+     "subtract X from the logits of tokens in the reply", -100, 100},
+    {"--frequency-penalty", NULL, "X", SAMPLES, REAL, SAMPLING(frequency_penalty),
+     "subtract X for each time that a token is in the reply", -100, 100},
+    {"--seed", NULL, "N", SAMPLES, U64, SAMPLING(seed), "make sampling repeatable; 0 picks a new seed"},
+
+    {"--adapter", NULL, "NAME", LOADS, TEXT, ENGINE(adapter), "a number from `dunlin info`, or part of a name"},
+    {"--tier", NULL, "TIER", LOADS | INFO, TIER, ENGINE(tier), "the kernels to use: matrix, subgroup or baseline"},
+    {"--checks", NULL, NULL, LOADS, FLAG, ENGINE(checks), "turn on validation and robustness, as in a browser"},
+    {"--context", NULL, "N", LOADS | INFO, U32, ENGINE(context), "tokens in the KV cache", 1},
+    {"--chunk", NULL, "N", LOADS | INFO, U32, ENGINE(chunk), "most prompt tokens in a step", 1},
+    {"--quant", NULL, "TYPE", LOADS | INFO, TEXT, ENGINE(quant), "quantize float weights to q4_0 or q8_0 at load"},
+};
+
+// ---- Values. `name` is the option as the user spelt it. ----
+
+static bool parse_whole(cli *c, const option *o, const char *name, const char *text, size_t size, uint64_t *out) {
+  uint64_t min = (uint64_t)o->min, max = o->kind == U64 ? UINT64_MAX : UINT32_MAX;
+  char *end;
+  errno = 0;
+  *out = strtoull(text, &end, 10);
+  if (isdigit((unsigned char)*text) && end == text + size && !errno && *out >= min && *out <= max) return true;
+  return fail(c, "%s: '%.*s' is not a whole number from %" PRIu64 " to %" PRIu64, name, (int)size, text, min, max);
+}
+
+static bool parse_real(cli *c, const option *o, const char *name, const char *text, float *out) {
+  char *end;
+  double value = strtod(text, &end);
+  if (end == text || *end || isspace((unsigned char)*text) || !(value >= o->min && value <= o->max))
+    return fail(c, "%s: '%s' is not a number from %g to %g", name, text, o->min, o->max);
+  *out = (float)value;
+  return true;
+}
+
+static bool parse_list(cli *c, const option *o, const char *name, const char *text, numbers *list) {
+  free(list->values);
+  *list = (numbers){calloc(strlen(text) + 2, sizeof *list->values), 0};
+  if (!list->values) return out_of_memory(c);
+  if (strcmp(text, "none") == 0) return true;
+  do {
+    size_t size = strcspn(text, ",");
+    uint64_t value;
+    if (!parse_whole(c, o, name, text, size, &value)) return false;
+    list->values[list->count++] = (uint32_t)value;
+    text += size;
+  } while (*text++);
+  return true;
+}
+
+static bool parse_tier(cli *c, const char *text, dunlin_tier *tier) {
+  for (int t = DUNLIN_TIER_AUTO; t <= DUNLIN_TIER_MATRIX; t++)
+    if (strcmp(text, dunlin_tier_name(*tier = (dunlin_tier)t)) == 0) return true;
+  return fail(c, "--tier: '%s' is not matrix, subgroup or baseline", text);
+}
+
+static bool set_option(cli *c, const option *o, const char *name, const char *text) {
+  void *field = (char *)c + o->offset;
+  uint64_t whole;
+  switch (o->kind) {
+  case FLAG: *(bool *)field = true; break;
+  case TEXT: *(const char **)field = text; break;
+  case TIER: return parse_tier(c, text, field);
+  case REAL: return parse_real(c, o, name, text, field);
+  case LIST: return parse_list(c, o, name, text, field);
+  case U64: return parse_whole(c, o, name, text, strlen(text), field);
+  case U32:
+    if (!parse_whole(c, o, name, text, strlen(text), &whole)) return false;
+    *(uint32_t *)field = (uint32_t)whole;
+  }
+  return true;
+}
+
+// ---- Help ----
+
+static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or hf:owner/name[:QUANT].";
+
+static void print_commands(void) {
+  printf("dunlin runs language models on WebGPU.\n\nUsage: dunlin COMMAND MODEL [OPTIONS]\n\n");
+  for (size_t i = 0; i < COUNT(commands); i++) printf("  %-10s%s\n", commands[i].name, commands[i].summary);
+  printf("\n%s\n`dunlin COMMAND --help` lists a command's options; `dunlin --version` prints the version.\n",
+         model_help);
+}
+
+static void print_options(const command *cmd) {
+  printf("%s.\n\nUsage: dunlin %s %s [OPTIONS]\n\n", cmd->summary, cmd->name, cmd->bit == INFO ? "[MODEL]" : "MODEL");
+  for (const option *o = options; o < options + COUNT(options); o++) {
+    if (!(o->commands & cmd->bit)) continue;
+    int width = printf("  %s%s%s %s", o->name, o->alias ? ", " : "", o->alias ? o->alias : "",
+                       o->value_name ? o->value_name : "");
+    printf("%*s%s", 26 - width, "", o->help);
+    for (size_t i = 0; i < COUNT(cmd->defaults) && cmd->defaults[i].option; i++)
+      if (strcmp(cmd->defaults[i].option, o->name) == 0) printf(" (default %s)", cmd->defaults[i].value);
+    printf("\n");
+  }
+  printf("  %-24s%s\n\n%s\n", "-h, --help", "print this help", model_help);
+}
+
+// ---- Arguments ----
+
+static bool is_help(const char *word) { return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0; }
+
+static const option *find_option(const command *cmd, const char *name) {
+  for (const option *o = options; o < options + COUNT(options); o++)
+    if (o->commands & cmd->bit && (strcmp(name, o->name) == 0 || (o->alias && strcmp(name, o->alias) == 0))) return o;
+  return NULL;
+}
+
+// Reads `--name value` or `--name=value` from the NULL-ended `*words`, and leaves that at the last word used.
+static bool parse_option(cli *c, const command *cmd, char ***words) {
+  char *name = **words, *value = strchr(name, '=');
+  if (value) *value++ = 0;
+  const option *o = find_option(cmd, name);
+  if (!o) return fail(c, "%s has no option %s; see `dunlin %s --help`", cmd->name, name, cmd->name);
+  if (o->kind == FLAG && value) return fail(c, "%s takes no value", name);
+  if (o->kind != FLAG && !value && !(value = *++*words)) return fail(c, "%s needs a value: %s", name, o->value_name);
+  return set_option(c, o, name, value);
+}
+
+static bool check_inputs(cli *c, const command *cmd) {
+  int inputs = !!c->prompt + !!c->file + !!c->ids.count;
+  if (!c->model_name && cmd->bit != INFO)
+    return fail(c, "%s needs a MODEL; see `dunlin %s --help`", cmd->name, cmd->name);
+  if (cmd->bit == RUN && inputs != 1) return fail(c, "run needs exactly one of -p, -f and --ids");
+  if (cmd->bit == EVAL && inputs != 1) return fail(c, "eval needs exactly one of -f and --ids");
+  if (c->system && (c->raw || c->ids.count)) return fail(c, "--system does not go with --raw or --ids");
+  if (cmd->bit == BENCH && !c->prompt_sizes.count && !c->depths.count) return fail(c, "bench has no test to run");
+  return true;
+}
+
+static bool parse_arguments(cli *c, const command *cmd, char **words) {
+  for (size_t i = 0; i < COUNT(cmd->defaults) && cmd->defaults[i].option; i++) {
+    const char *name = cmd->defaults[i].option;
+    if (!set_option(c, find_option(cmd, name), name, cmd->defaults[i].value)) return false;
+  }
+  for (bool options_ended = false; *words; words++) {
+    if (options_ended || **words != '-') {
+      if (c->model_name) return fail(c, "unexpected argument '%s' after the model '%s'", *words, c->model_name);
+      c->model_name = *words;
+    } else if (strcmp(*words, "--") == 0) {
+      options_ended = true;
+    } else if (is_help(*words)) {
+      print_options(cmd);
+      return true;
+    } else if (!parse_option(c, cmd, &words)) {
+      return false;
+    }
+  }
+  c->command = cmd->run;
+  return check_inputs(c, cmd);
+}
+
+bool parse_command_line(cli *c, int argc, char **argv) {
+  if (argc < 2) return fail(c, "no command was given; see `dunlin --help`");
+  for (size_t i = 0; i < COUNT(commands); i++)
+    if (strcmp(argv[1], commands[i].name) == 0) return parse_arguments(c, &commands[i], argv + 2);
+  if (is_help(argv[1]))
+    print_commands();
+  else if (strcmp(argv[1], "--version") == 0)
+    printf("dunlin %s (%s)\n", DUNLIN_VERSION, dunlin_webgpu_version());
+  else
+    return fail(c, "unknown %s '%s'; see `dunlin --help`", *argv[1] == '-' ? "option" : "command", argv[1]);
+  return true;
+}

@@ -1,0 +1,75 @@
+// What the commands share: opening the model and the engine, and streaming a reply.
+#include <inttypes.h>
+
+#include "cli.h"
+
+bool open_model(cli *c) {
+  c->model = dunlin_model_open(c->model_name, &(dunlin_model_options){.progress = {show_progress}}, &c->err);
+  if (c->model) dunlin_model_describe(c->model, &c->model_info);
+  return c->model != NULL;
+}
+
+bool take_ids(cli *c) {
+  uint32_t vocabulary = c->model_info.vocabulary;
+  for (size_t i = 0; c->model_info.architecture && i < c->ids.count; i++)
+    if (c->ids.values[i] >= vocabulary)
+      return fail(c, "--ids: token %" PRIu32 " is past the vocabulary of %" PRIu32, c->ids.values[i], vocabulary);
+  c->tokens = (dunlin_tokens){c->ids.values, c->ids.count, c->ids.count};
+  c->ids = (numbers){0};
+  return true;
+}
+
+bool open_engine(cli *c, uint64_t needed, uint64_t wanted) {
+  dunlin_engine_options options = c->engine_options;
+  uint32_t most = c->model_info.max_context;
+  if (!options.context) options.context = wanted < most ? (uint32_t)wanted : most;
+  // The engine would refuse as well, but only after loading the weights.
+  if (c->model_info.architecture && needed > options.context)
+    return fail(c, "%" PRIu64 " tokens do not fit the context of %" PRIu32, needed, options.context);
+  options.progress.report = show_progress;
+  if (!(c->engine = dunlin_engine_open(c->model, &options, &c->err))) return false;
+
+  dunlin_engine_describe(c->engine, &c->engine_info);
+  if (c->engine_info.adapter.software)
+    note("%s on the CPU through %s, which is slow.", options.adapter ? "Running" : "No GPU was found: running",
+         c->engine_info.adapter.name);
+  if (c->engine_info.notice) note("%s", c->engine_info.notice);
+  return true;
+}
+
+static const char *why_it_ended(dunlin_finish finish) {
+  switch (finish) {
+  case DUNLIN_RUNNING: return "; interrupted";
+  case DUNLIN_FINISH_LENGTH: return "; stopped at the token limit";
+  case DUNLIN_FINISH_CONTEXT: return "; the context is full";
+  default: return "";
+  }
+}
+
+bool stream_reply(cli *c, FILE *copy) {
+  double start = seconds(), first = start, last = start;
+  dunlin_request *request = dunlin_generate(c->engine, c->tokens.ids, c->tokens.count, &c->request_options, &c->err);
+  if (!request) return false;
+  dunlin_event event = {0};
+  size_t count = 0;
+  bool ok;
+  while ((ok = dunlin_request_next(request, &event, &c->err))) {
+    last = seconds();
+    if (!count++) first = last;
+    if (c->model_info.has_tokenizer)
+      write_untrusted(stdout, event.text, event.size);
+    else
+      printf("%s%" PRIu32, count > 1 ? " " : "", event.token);
+    if (copy) (void)fputs(event.text, copy);
+    if (!(ok = flush_output(c)) || event.finish || interrupted()) break;
+  }
+  dunlin_request_close(request);
+  if (count) printf("\n");
+  if (!ok || !flush_output(c)) return false;
+
+  double prompt_rate = (double)(c->tokens.count - event.cached) / (first - start);
+  double reply_rate = last > first ? (double)(count - 1) / (last - first) : 0;
+  note("[prompt: %zu tokens, %zu cached, %.1f tokens/s; reply: %zu tokens, %.1f tokens/s%s]", c->tokens.count,
+       event.cached, prompt_rate, count, reply_rate, why_it_ended(event.finish));
+  return true;
+}
