@@ -25,7 +25,7 @@ typedef struct {
   size_t plain_count;
 } dn_encode_options;
 
-// Appends the text's ids to `out`.
+// Appends the text's ids to `out`, or nothing on failure. Text that is not UTF-8 is an error. `options` may be NULL.
 bool dn_encode(const dn_tokenizer *tokenizer, dn_str text, const dn_encode_options *options, dunlin_tokens *out,
                dunlin_error *err);
 

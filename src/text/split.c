@@ -1,0 +1,104 @@
+#include "text/split.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <string.h>
+#include <utf8proc.h>
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+// Rewrites an Oniguruma pattern for PCRE2, whose \s also takes U+180E. Returns a construct that the two read
+// differently and that has no rewriting here, or NULL.
+static const char *translate(dn_str pattern, dn_buf *out) {
+  for (const char *c = pattern.data, *end = c + pattern.size; c < end; c++) {
+    bool escape = *c == '\\' && c + 1 < end;
+    if (escape && (c[1] == 'h' || c[1] == 'H')) return "\\h";
+    if (end - c >= 2 && memcmp(c, "&&", 2) == 0) return "&&";
+    if (end - c >= 3 && is_digit(*c) && memcmp(c + 1, "}+", 2) == 0) return "{n}+";
+    if (escape && (c[1] == 's' || c[1] == 'S'))
+      dn_buf_printf(out, "\\%c{White_Space}", c[1] == 's' ? 'p' : 'P');
+    else
+      dn_buf_add(out, c, 1 + escape);
+    c += escape;
+  }
+  return NULL;
+}
+
+static bool fail_with_code(dunlin_error *err, const char *doing, int code) {
+  PCRE2_UCHAR reason[128];
+  pcre2_get_error_message(code, reason, sizeof reason);
+  bool memory = code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED;
+  return dn_fail(err, memory ? DUNLIN_ERROR_MEMORY : DUNLIN_ERROR_UNSUPPORTED,
+                 "cannot %s the pre-tokenizer's pattern: %s", doing, (const char *)reason);
+}
+
+static bool compile(dn_str pattern, dn_buf *source, pcre2_code **code, dunlin_error *err) {
+  const char *foreign = translate(pattern, source);
+  if (foreign) return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "%s in a pre-tokenizer pattern is not supported", foreign);
+  if (source->failed) return dn_out_of_memory(err);
+  int failure;
+  PCRE2_SIZE offset;
+  *code = pcre2_compile((PCRE2_SPTR)source->data, source->size,
+                        PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &failure, &offset, NULL);
+  if (!*code) return fail_with_code(err, "compile", failure);
+  (void)pcre2_jit_compile(*code, PCRE2_JIT_COMPLETE); // where it fails, as in WebAssembly, pcre2_match interprets
+  return true;
+}
+
+bool dn_splitter_add(dn_splitter *splitter, dn_str pattern, dn_split_mode mode, dunlin_error *err) {
+  if (splitter->count == DN_MAX_SPLITS)
+    return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "the pre-tokenizer has more than %d patterns", DN_MAX_SPLITS);
+  dn_buf source = {0};
+  bool ok = compile(pattern, &source, &splitter->steps[splitter->count].code, err);
+  if (ok) splitter->steps[splitter->count++].mode = mode;
+  dn_buf_free(&source);
+  return ok;
+}
+
+void dn_splitter_free(dn_splitter *splitter) {
+  for (size_t i = 0; i < splitter->count; i++) pcre2_code_free(splitter->steps[i].code);
+}
+
+typedef struct {
+  const dn_splitter *splitter;
+  pcre2_match_data *match;
+  pcre2_match_context *limits;
+  dn_word_fn receive;
+  void *user;
+  dunlin_error *err;
+} splitting;
+
+// Cuts text[start, end) with this step and those after it.
+static bool cut(const splitting *s, size_t step, const char *text, size_t start, size_t end) {
+  if (start == end) return true;
+  text += start;
+  size_t size = end - start, done = 0;
+  if (step == s->splitter->count) return s->receive(s->user, (dn_str){text, size});
+
+  const PCRE2_SIZE *found = pcre2_get_ovector_pointer(s->match);
+  bool gaps = s->splitter->steps[step].mode == DN_SPLIT_ISOLATE;
+  for (size_t from = 0; from < size;) {
+    int code = pcre2_match(s->splitter->steps[step].code, (PCRE2_SPTR)text, size, from, PCRE2_NO_UTF_CHECK, s->match,
+                           s->limits);
+    if (code == PCRE2_ERROR_NOMATCH) break;
+    if (code < 0) return fail_with_code(s->err, "match", code);
+    size_t first = found[0], last = found[1]; // the next step overwrites them
+    if ((gaps && !cut(s, step + 1, text, done, first)) || !cut(s, step + 1, text, first, last)) return false;
+    from = done = last;
+    if (first == last && last < size) from += (size_t)utf8proc_utf8class[(uint8_t)text[last]];
+  }
+  return !gaps || cut(s, step + 1, text, done, size);
+}
+
+bool dn_split(const dn_splitter *splitter, dn_str text, dn_word_fn receive, void *user, dunlin_error *err) {
+  splitting s = {splitter, pcre2_match_data_create(1, NULL), pcre2_match_context_create(NULL), receive, user, err};
+  bool ok = (s.match && s.limits) || dn_out_of_memory(err);
+  if (ok) {
+    // A sound pattern backs up over a run of spaces or capitals a few times, however long the run is.
+    pcre2_set_match_limit(s.limits, (uint32_t)DN_MIN(100000 + 64 * (uint64_t)text.size, UINT32_MAX));
+    ok = cut(&s, 0, text.data, 0, text.size);
+  }
+  pcre2_match_data_free(s.match);
+  pcre2_match_context_free(s.limits);
+  return ok;
+}
