@@ -2,38 +2,38 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
+
+#include "text/unicode.h"
 
 // ---- The ranks ----
 
 bool dn_bpe_init_merges(dn_bpe *bpe, size_t count, dunlin_error *err) {
   if (count > DN_MAX_TOKENS)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "the tokenizer has %zu merges; the most is %u", count, DN_MAX_TOKENS);
-  bpe->slots = (uint32_t)(count + count / 2 + 1);
-  return (bpe->pairs = calloc(bpe->slots, sizeof *bpe->pairs)) || dn_out_of_memory(err);
+  bpe->merges = calloc(count + 1, sizeof *bpe->merges);
+  return bpe->merges || dn_out_of_memory(err);
 }
 
-// The slot that holds this pair, or the empty one where it belongs.
-static dn_merge *slot_of(const dn_bpe *bpe, uint32_t left, uint32_t right) {
-  uint64_t hash = ((uint64_t)left << 24 ^ right) * 0x9e3779b97f4a7c15u >> 32;
-  for (uint32_t i = (uint32_t)(hash * bpe->slots >> 32);; i = i + 1 < bpe->slots ? i + 1 : 0) {
-    dn_merge *slot = &bpe->pairs[i];
-    if (!slot->rank || (slot->left == left && slot->right == right)) return slot;
-  }
+// Lists mostly follow the order of the ids that they make, so the last merge's token and the next one are tried first.
+// That spares a cache miss for each merge.
+static uint32_t find_joined(const dn_vocab *vocab, dn_str left, dn_str right, uint32_t last) {
+  char text[2 * DN_MAX_SPELLING];
+  memcpy(text, left.data, left.size);
+  memcpy(text + left.size, right.data, right.size);
+  dn_str joined = {text, left.size + right.size};
+  for (uint32_t id = last; id < last + 2 && id < vocab->count; id++)
+    if (dn_str_equal(dn_vocab_spelling(vocab, id), joined)) return id;
+  return dn_vocab_find(vocab, joined);
 }
 
 bool dn_bpe_add_merge(dn_bpe *bpe, const dn_vocab *vocab, dn_str left, dn_str right, dunlin_error *err) {
-  dn_merge merge = {dn_vocab_find(vocab, left), dn_vocab_find(vocab, right), ++bpe->listed, DN_NO_TOKEN};
-  if (merge.left != DN_NO_TOKEN && merge.right != DN_NO_TOKEN) {
-    char joined[2 * DN_MAX_SPELLING];
-    memcpy(joined, left.data, left.size);
-    memcpy(joined + left.size, right.data, right.size);
-    merge.id = dn_vocab_find(vocab, (dn_str){joined, left.size + right.size});
-  }
+  dn_merge merge = {dn_vocab_find(vocab, left), dn_vocab_find(vocab, right), DN_NO_TOKEN};
+  if (merge.left != DN_NO_TOKEN && merge.right != DN_NO_TOKEN)
+    merge.id = find_joined(vocab, left, right, bpe->merges[bpe->listed].id);
   if (merge.id == DN_NO_TOKEN)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "merge %u, \"%.*s\" + \"%.*s\", names a token that the vocabulary lacks",
-                   merge.rank, DN_EXCERPT(left), DN_EXCERPT(right));
-  *slot_of(bpe, merge.left, merge.right) = merge;
+                   bpe->listed + 1, DN_EXCERPT(left), DN_EXCERPT(right));
+  bpe->merges[++bpe->listed] = merge;
   return true;
 }
 
@@ -44,6 +44,31 @@ bool dn_bpe_add_merge_line(dn_bpe *bpe, const dn_vocab *vocab, dn_str line, dunl
                    DN_EXCERPT(line));
   size_t left = (size_t)(space - line.data);
   return dn_bpe_add_merge(bpe, vocab, (dn_str){line.data, left}, (dn_str){space + 1, line.size - left - 1}, err);
+}
+
+// The slot that holds the rank of this pair, or the empty one where it belongs. `tag` is the slot's top byte.
+static uint32_t *slot_of(const dn_bpe *bpe, uint32_t left, uint32_t right, uint32_t *tag) {
+  uint64_t hash = ((uint64_t)left << 24 ^ right) * 0x9e3779b97f4a7c15u;
+  *tag = (uint32_t)hash & ~DN_MAX_TOKENS;
+  for (uint32_t i = (uint32_t)(hash >> bpe->slot_shift);; i++) {
+    uint32_t *slot = &bpe->slots[i & UINT64_MAX >> bpe->slot_shift];
+    const dn_merge *merge = &bpe->merges[*slot & DN_MAX_TOKENS];
+    if (!*slot || ((*slot & ~DN_MAX_TOKENS) == *tag && merge->left == left && merge->right == right)) return slot;
+  }
+}
+
+bool dn_bpe_index_merges(dn_bpe *bpe, const dn_vocab *vocab, dunlin_error *err) {
+  unsigned bits = 1;
+  while (1u << bits < 2 * bpe->listed) bits++;
+  bpe->slot_shift = 64 - bits;
+  if (!(bpe->slots = calloc((size_t)1 << bits, sizeof *bpe->slots))) return dn_out_of_memory(err);
+  for (uint32_t rank = 1, tag; rank <= bpe->listed; rank++) {
+    const dn_merge *merge = &bpe->merges[rank];
+    if (vocab->tokens[merge->id].kind != DN_TOKEN_NORMAL) continue;
+    uint32_t *slot = slot_of(bpe, merge->left, merge->right, &tag);
+    *slot = tag | rank;
+  }
+  return true;
 }
 
 bool dn_bpe_init_scores(dn_bpe *bpe, const dn_vocab *vocab, dunlin_error *err) {
@@ -61,7 +86,8 @@ void dn_bpe_set_score(dn_bpe *bpe, uint32_t id, float score) {
 }
 
 void dn_bpe_free(dn_bpe *bpe) {
-  free(bpe->pairs);
+  free(bpe->merges);
+  free(bpe->slots);
   free(bpe->ranks);
 }
 
@@ -103,15 +129,15 @@ static uint64_t pop(merger *m) {
   return top;
 }
 
-// Queues the merge of symbol `i` with the next one, if they have one. Merges make only normal tokens.
+// Queues the merge of symbol `i` with the next one, if they have one.
 static void consider(merger *m, uint32_t i) {
   symbol *left = &m->symbols[i], *right = &m->symbols[left->next];
   left->rank = 0;
   if (left->next == m->count) return;
-  if (m->bpe->pairs) {
-    const dn_merge *merge = slot_of(m->bpe, left->id, right->id);
-    left->merged = merge->id;
-    if (merge->rank && m->vocab->tokens[merge->id].kind == DN_TOKEN_NORMAL) left->rank = merge->rank;
+  if (m->bpe->merges) {
+    uint32_t tag;
+    left->rank = *slot_of(m->bpe, left->id, right->id, &tag) & DN_MAX_TOKENS;
+    left->merged = m->bpe->merges[left->rank].id;
   } else {
     dn_str joined = {m->word.data + left->start, m->symbols[right->next].start - left->start};
     left->merged = dn_vocab_find_normal(m->vocab, joined);
@@ -125,7 +151,7 @@ static void make_symbols(merger *m) {
   for (uint32_t at = 0, size; at < m->word.size; at += size) {
     uint8_t first = (uint8_t)m->word.data[at];
     bool byte_level = m->vocab->byte_level;
-    size = byte_level ? 1 : (uint32_t)utf8proc_utf8class[first];
+    size = byte_level ? 1 : (uint32_t)dn_utf8_size(first);
     uint32_t id =
         byte_level ? m->vocab->byte_ids[first] : dn_vocab_find_normal(m->vocab, (dn_str){m->word.data + at, size});
     if (byte_level && id == DN_NO_TOKEN && m->bpe->unknown == DN_NO_TOKEN) continue; // its neighbours may merge

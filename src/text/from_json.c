@@ -189,7 +189,8 @@ static bool count_id(reader *r, uint64_t id, dn_str spelling, size_t listed, uin
   return true;
 }
 
-// Drops the config's entries whose id or text tokenizer.json has already, by clearing their `fields`.
+// Defines the tokens. Drops the config's entries whose id or text tokenizer.json has already, by clearing their
+// `fields`.
 static bool read_vocab(reader *r, yyjson_val *model, entry *added, size_t added_count) {
   dn_vocab *vocab = &r->t->vocab;
   yyjson_val *ids = get(model, "vocab"), *key, *id;
@@ -226,13 +227,15 @@ static bool read_merges(reader *r, yyjson_val *model) {
   if (!yyjson_is_arr(merges)) return malformed(r, "the model has no merges");
   bpe->whole_words = flag(model, "ignore_merges", false);
   bpe->fuse_unknown = flag(model, "fuse_unk", false);
-  bool ok = dn_bpe_init_merges(bpe, yyjson_arr_size(merges), r->err);
+  if (!dn_bpe_init_merges(bpe, yyjson_arr_size(merges), r->err)) return false;
   yyjson_arr_iter all = yyjson_arr_iter_with(merges);
-  for (yyjson_val *merge; ok && (merge = yyjson_arr_iter_next(&all));)
-    ok = yyjson_arr_size(merge) == 2 ? dn_bpe_add_merge(bpe, &r->t->vocab, text_of(yyjson_arr_get(merge, 0)),
-                                                        text_of(yyjson_arr_get(merge, 1)), r->err)
-                                     : dn_bpe_add_merge_line(bpe, &r->t->vocab, text_of(merge), r->err);
-  return ok;
+  for (yyjson_val *merge; (merge = yyjson_arr_iter_next(&all));) {
+    dn_str left = text_of(yyjson_arr_get(merge, 0)), right = text_of(yyjson_arr_get(merge, 1));
+    if (!(yyjson_arr_size(merge) == 2 ? dn_bpe_add_merge(bpe, &r->t->vocab, left, right, r->err)
+                                      : dn_bpe_add_merge_line(bpe, &r->t->vocab, text_of(merge), r->err)))
+      return false;
+  }
+  return true;
 }
 
 // Leaves `*id` alone if the name is empty.

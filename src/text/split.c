@@ -3,7 +3,8 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <string.h>
-#include <utf8proc.h>
+
+#include "text/unicode.h"
 
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -85,7 +86,7 @@ static bool cut(const splitting *s, size_t step, const char *text, size_t start,
     size_t first = found[0], last = found[1]; // the next step overwrites them
     if ((gaps && !cut(s, step + 1, text, done, first)) || !cut(s, step + 1, text, first, last)) return false;
     from = done = last;
-    if (first == last && last < size) from += (size_t)utf8proc_utf8class[(uint8_t)text[last]];
+    if (first == last && last < size) from += dn_utf8_size((uint8_t)text[last]);
   }
   return !gaps || cut(s, step + 1, text, done, size);
 }

@@ -1,8 +1,7 @@
 // Generated tokens to whole UTF-8 characters. Each maximal start of a character that goes no further becomes one
 // U+FFFD, as the Unicode standard recommends (section 3.9).
-#include <utf8proc.h>
-
 #include "text/pipeline.h"
+#include "text/unicode.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
@@ -25,7 +24,7 @@ static void add_byte(dn_text_stream *stream, uint8_t byte, dn_buf *out) {
   uint8_t lead = (uint8_t)stream->held[0];
   if (lead >= 0x80 && (lead < 0xc2 || lead > 0xf4)) {
     dn_text_stream_end(stream, out);
-  } else if (stream->held_size == utf8proc_utf8class[lead]) {
+  } else if (stream->held_size == dn_utf8_size(lead)) {
     dn_buf_add(out, stream->held, stream->held_size);
     stream->held_size = 0;
   }

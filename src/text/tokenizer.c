@@ -77,6 +77,7 @@ bool dn_tokenizer_finish(dn_tokenizer *tokenizer, dunlin_error *err) {
   }
   dn_added_sort(&tokenizer->added);
   dn_added_sort(&tokenizer->normalized_added);
+  if (tokenizer->bpe.merges && !dn_bpe_index_merges(&tokenizer->bpe, &tokenizer->vocab, err)) return false;
   // SentencePiece merges a text as one word. Cutting it where no merge can cross gives the same ids, and keeps the
   // work inside the processor's cache.
   if (tokenizer->vocab.byte_level || tokenizer->splitter.count || tokenizer->bpe.whole_words ||

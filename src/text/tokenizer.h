@@ -18,6 +18,8 @@ typedef struct {
   size_t start, end;
 } dn_span;
 
+// Added tokens that are not control tokens are matched in any text, except that a plain span also hides those that
+// look like turn markers, such as "<|tool|>".
 typedef struct {
   bool bos;             // start with the beginning-of-sequence token, if the model uses one
   bool control;         // read the text of a control token as that token...

@@ -7,6 +7,8 @@
 // Unicode's stream-safe text has at most 30.
 #define MAX_MARKS 256
 
+size_t dn_utf8_size(uint8_t lead) { return (size_t)utf8proc_utf8class[lead]; }
+
 dn_char dn_char_at(dn_str text, size_t offset) {
   if (offset == text.size) return (dn_char){-1, 0};
   const uint8_t *at = (const uint8_t *)text.data + offset;
@@ -43,8 +45,9 @@ bool dn_is_word(int32_t code) {
 
 static void compose(const char *text, size_t size, dn_buf *out) {
   uint8_t *composed = NULL;
-  utf8proc_ssize_t length =
-      utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)size, &composed, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the enumeration is a set of flags
+  utf8proc_option_t nfc = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
+  utf8proc_ssize_t length = utf8proc_map((const uint8_t *)text, (utf8proc_ssize_t)size, &composed, nfc);
   out->failed |= length < 0;
   if (length > 0) dn_buf_add(out, composed, (size_t)length);
   free(composed);

@@ -6,6 +6,9 @@
 // How many bytes at the start of the text are valid UTF-8.
 size_t dn_utf8_valid_size(dn_str text);
 
+// The size of the character that starts with this byte, which must be able to start one.
+size_t dn_utf8_size(uint8_t lead);
+
 typedef struct {
   int32_t code; // -1 past either end of the text
   size_t size;
