@@ -1,4 +1,4 @@
-// Drives a tokenizer for tests/oracle/test_tokenizer.py.
+// Drives a tokenizer for tests/oracle/test_tokenizer*.py.
 //
 //   tokenizer_probe FILE.gguf
 //   tokenizer_probe tokenizer.json [tokenizer_config.json]
