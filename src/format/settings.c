@@ -1,0 +1,87 @@
+#include "format/settings.h"
+
+#include <stdio.h>
+
+typedef struct {
+  enum { ABSENT, NUMBER, TEXT, LIST, OTHER } kind;
+  double number;
+  dn_str text;
+  char key[96]; // in full
+} setting;
+
+static setting look_up(const dn_settings *s, dn_name key) {
+  setting found = {ABSENT};
+  if (!dn_spelling(s, key)) return found;
+  if (s->gguf) {
+    (void)snprintf(found.key, sizeof found.key, "%s.%s", s->prefix, key.gguf);
+    if (dn_gguf_has(s->gguf, found.key)) found.kind = LIST;
+    if (dn_gguf_number(s->gguf, found.key, &found.number)) found.kind = NUMBER;
+    if (dn_gguf_string(s->gguf, found.key, &found.text)) found.kind = TEXT;
+    return found;
+  }
+  (void)snprintf(found.key, sizeof found.key, "%s", key.json);
+  yyjson_val *value = yyjson_obj_get(s->json, key.json);
+  if (value && !yyjson_is_null(value)) found.kind = yyjson_is_arr(value) ? LIST : OTHER;
+  if (yyjson_is_num(value) || yyjson_is_bool(value)) found.kind = NUMBER;
+  if (yyjson_is_str(value)) found.kind = TEXT;
+  found.number = yyjson_is_true(value) ? 1 : yyjson_get_num(value);
+  found.text = dn_json_text(value);
+  return found;
+}
+
+bool dn_setting_exists(const dn_settings *s, dn_name key) { return look_up(s, key).kind != ABSENT; }
+
+double dn_setting_number(const dn_settings *s, dn_name key, double fallback, double min, double max) {
+  setting found = look_up(s, key);
+  if (found.kind == ABSENT) found.number = fallback;
+  if (found.kind == ABSENT && isnan(fallback))
+    (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%s is missing", found.key);
+  else if (found.kind == LIST)
+    (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "a list for %s is not supported", found.key);
+  else if (found.kind != ABSENT && found.kind != NUMBER)
+    (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%s is not a number", found.key);
+  else if (found.number >= min && found.number <= max)
+    return found.number;
+  else
+    (void)dn_settings_fail(s, found.number > max ? DUNLIN_ERROR_UNSUPPORTED : DUNLIN_ERROR_FORMAT,
+                           "%s is %.10g, outside %.10g to %.10g", found.key, found.number, min, max);
+  return min;
+}
+
+uint32_t dn_setting_count(const dn_settings *s, dn_name key, double fallback, uint32_t min, uint32_t max) {
+  double number = dn_setting_number(s, key, fallback, min, max);
+  if (number != floor(number))
+    (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%s is not a whole number", look_up(s, key).key);
+  return (uint32_t)number;
+}
+
+dn_str dn_setting_text(const dn_settings *s, dn_name key, const char *fallback) {
+  setting found = look_up(s, key);
+  if (found.kind == TEXT) return found.text;
+  if (found.kind != ABSENT) (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%s is not a string", found.key);
+  return dn_str_of(fallback);
+}
+
+void dn_settings_refuse(const dn_settings *s, const dn_name *keys, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    setting found = look_up(s, keys[i]);
+    if (found.kind != ABSENT && (found.kind != NUMBER || found.number != 0))
+      (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "models with %s are not supported", found.key);
+  }
+}
+
+yyjson_doc *dn_json_parse(dn_str text, dunlin_error *err) {
+  yyjson_read_err problem;
+  yyjson_doc *doc = yyjson_read_opts((char *)text.data, text.size, YYJSON_READ_ALLOW_INF_AND_NAN, NULL, &problem);
+  if (yyjson_is_obj(yyjson_doc_get_root(doc))) return doc;
+  if (doc)
+    dn_error_set(err, DUNLIN_ERROR_FORMAT, "not a JSON object");
+  else if (problem.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION)
+    (void)dn_out_of_memory(err);
+  else if (problem.code == YYJSON_READ_ERROR_UNEXPECTED_END || !text.size)
+    dn_error_set(err, DUNLIN_ERROR_FORMAT, "the JSON is cut short after %zu bytes", text.size);
+  else
+    dn_error_set(err, DUNLIN_ERROR_FORMAT, "bad JSON at byte %zu: %s", problem.pos, problem.msg);
+  yyjson_doc_free(doc);
+  return NULL;
+}

@@ -1,0 +1,48 @@
+#include "native/files.h"
+
+#include <stdlib.h>
+
+#include "native/os.h"
+
+struct dn_files {
+  dn_os_file *open[DN_MAX_FILES];
+};
+
+static bool open_file(const dn_place *place, dn_files *files, dn_file_request *request, dunlin_error *err) {
+  if (place->fetch && !place->fetch(place->user, request->open, err)) return false;
+  dn_os_file **file = &files->open[request->range.file];
+  dn_buf path = {0};
+  dn_buf_printf(&path, "%s%s", place->folder, request->open);
+  bool ok = !path.failed || dn_out_of_memory(err);
+  if (ok && dn_os_look(path.data, NULL) != DN_OS_ABSENT) {
+    dn_os_close(*file);
+    *file = dn_os_open(path.data, DN_OS_READ, &request->file_size, err);
+    ok = request->found = *file;
+  }
+  dn_buf_free(&path);
+  return ok;
+}
+
+bool dn_files_load(const dn_place *place, dn_loaded *loaded, dunlin_error *err) {
+  dn_files *files = loaded->files = calloc(1, sizeof *files);
+  bool ok = files ? (loaded->loader = dn_loader_new(place->gguf, err)) != NULL : dn_out_of_memory(err);
+  for (dn_file_request *request; ok && (ok = dn_loader_advance(loaded->loader, &request, err)) && request;)
+    ok = request->open ? open_file(place, files, request, err) : dn_files_read(files, request->range, request->to, err);
+  if (!ok) dn_loaded_free(loaded);
+  return ok;
+}
+
+void dn_loaded_free(dn_loaded *loaded) {
+  dn_loader_free(loaded->loader);
+  dn_files_close(loaded->files);
+  *loaded = (dn_loaded){0};
+}
+
+void dn_files_close(dn_files *files) {
+  for (size_t i = 0; files && i < DN_MAX_FILES; i++) dn_os_close(files->open[i]);
+  free(files);
+}
+
+bool dn_files_read(const dn_files *files, dn_range range, void *to, dunlin_error *err) {
+  return dn_os_read(files->open[range.file], range.offset, to, range.size, err);
+}
