@@ -1,9 +1,9 @@
 #!/bin/bash
-# Unpacks Dawn, lavapipe and the other libraries from Debian 14 into a private prefix.
-# It needs no root and changes nothing outside that folder.          usage: setup-deps.sh PREFIX
+# Unpacks Dawn, lavapipe and the other libraries from Debian 14 into a private prefix; or instead the packages named.
+# It needs no root and changes nothing outside that folder.          usage: setup-deps.sh PREFIX [PACKAGE...]
 set -euo pipefail
 
-mkdir -p "${1:?usage: setup-deps.sh PREFIX}"
+mkdir -p "${1:?usage: setup-deps.sh PREFIX [PACKAGE...]}"
 prefix=$(realpath "$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -11,6 +11,11 @@ trap 'rm -rf "$work"' EXIT
 packages=(libwebgpu-dawn-dev mesa-vulkan-drivers libvulkan1 libyyjson-dev libpcre2-dev libutf8proc-dev
   libcurl4-openssl-dev libedit-dev libcmocka-dev libc6-dev
   libegl1) # NVIDIA's Vulkan driver opens libEGL
+what="Dawn and its libraries (about 100 MB)"
+if [ $# -gt 1 ]; then
+  packages=("${@:2}")
+  what=${packages[*]}
+fi
 
 fail() {
   echo "setup: $1" >&2
@@ -30,7 +35,7 @@ echo "deb [signed-by=$keyring] $mirror forky main" >"$work/sources.list"
 apt=(apt-get -qq -y -oDir::Etc::SourceList="$work/sources.list" -oDir::Etc::SourceParts=-
   -oDir::State::Lists="$work/lists" -oDir::State::Status=/dev/null -oDir::Cache="$work"
   -oDebug::NoLocking=1 -oAPT::Sandbox::User="$(id -un)")
-echo "setup: fetching Dawn and its libraries (about 100 MB) into $prefix" >&2
+echo "setup: fetching $what into $prefix" >&2
 "${apt[@]}" update
 "${apt[@]}" install --download-only --no-install-recommends "${packages[@]}" >/dev/null
 for deb in "$work"/archives/*.deb; do dpkg -x "$deb" "$prefix"; done
@@ -38,4 +43,4 @@ for deb in "$work"/archives/*.deb; do dpkg -x "$deb" "$prefix"; done
 ln -sfn usr/lib "$prefix/lib"
 ln -sfn usr/lib64 "$prefix/lib64"
 ln -sfn "$(cc -print-multiarch)" "$prefix/usr/lib/lib" # Dawn looks for the Vulkan loader in ../lib
-dpkg-deb --field "$work"/archives/libwebgpu-dawn-dev_*.deb Version >"$prefix/dawn-version"
+[ $# -gt 1 ] || dpkg-deb --field "$work"/archives/libwebgpu-dawn-dev_*.deb Version >"$prefix/dawn-version"

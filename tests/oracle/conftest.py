@@ -1,9 +1,10 @@
-"""What every oracle test can ask for: the build, the public test data and the real model."""
+"""What every oracle test can ask for: the build, the public test data, the real model and llama.cpp."""
 
 import os
 from pathlib import Path
 
 import pytest
+from runners import LlamaCpp, Probe
 
 ROOT = Path(__file__).resolve().parents[2]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -26,3 +27,13 @@ def real_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"]))
+
+
+@pytest.fixture(scope="session")
+def model_probe(build):
+    return Probe(build)
+
+
+@pytest.fixture(scope="session")
+def llama_cpp():
+    return LlamaCpp(ROOT / ".deps" / "llama")

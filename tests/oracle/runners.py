@@ -1,0 +1,77 @@
+"""The programs that the tests of whole models run: dunlin, its model probe, and Debian's llama.cpp."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+ARGUMENT, FORMAT, UNSUPPORTED, IO = 1, 3, 4, 5  # dunlin_status
+TIERS = ("matrix", "subgroup", "baseline")
+
+
+def run(*command, **options):
+    done = subprocess.run([str(word) for word in command], capture_output=True, errors="replace", **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done
+
+
+def _rows(count, write):
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder) / "logits")
+        return np.fromfile(Path(folder) / "logits", "<f4").reshape(count, -1)
+
+
+def dunlin_logits(build, model, ids, *options):
+    command = [build / "dunlin", "eval", model, "--ids", ",".join(map(str, ids)), *options]
+    return _rows(len(ids), lambda file: run(*command, "--logits", file))
+
+
+class Probe:
+    """tests/probes/native/model.c, in the given environment."""
+
+    def __init__(self, build, env=None):
+        self.program, self.env = build / "tests" / "model_probe", env
+
+    def open(self, *arguments):
+        return json.loads(run(self.program, *arguments, env=self.env).stdout)
+
+    def pull(self, name):
+        """The local path, and the (done, total, file) of each report of progress."""
+        done = run(self.program, "--pull", name, env=self.env)
+        reports = [line.split(" ", 3)[1:] for line in done.stderr.splitlines()]
+        return Path(done.stdout.rstrip("\n")), [(int(have), int(total), file) for have, total, file in reports]
+
+    def refuses(self, *arguments, status, says):
+        done = subprocess.run([self.program, *arguments], capture_output=True, errors="replace", env=self.env)
+        lines = [line for line in done.stderr.splitlines() if not line.startswith("progress ")]
+        assert done.returncode == 1 and len(lines) == 1, done.stderr
+        assert lines[0].startswith(f"error {status}: ") and says in lines[0], lines[0]
+
+
+class LlamaCpp:
+    """Unpacks llama.cpp into `prefix` on first use. Its programs need that prefix's own C library."""
+
+    def __init__(self, prefix):
+        self.prefix, source = prefix, HERE / "llama_logits.c"
+        self.program = prefix / source.stem
+        if not self.program.exists():
+            run(HERE.parents[1] / "tools" / "setup-deps.sh", prefix, "llama.cpp-tools", "libllama-dev", "libc6-dev")
+        self.libraries = libraries = (prefix / "usr/lib/lib").resolve()
+        if not self.program.exists() or self.program.stat().st_mtime < source.stat().st_mtime:
+            search = [f"--sysroot={prefix}", f"-B{libraries}", f"-L{libraries}", f"-Wl,-rpath-link,{libraries}"]
+            run(os.environ.get("CC", "cc"), *search, source, "-lllama", "-lggml", "-o", self.program)
+
+    def _run(self, *command):
+        loader = next(self.libraries.glob("ld-linux-*.so.?"))
+        run(loader, "--library-path", f"{self.libraries}:{self.libraries}/llama", *command)
+
+    def logits(self, model, ids, chunk=None):
+        backends = next(self.libraries.glob("ggml/*/libggml-cpu*")).parent
+        return _rows(len(ids), lambda file: self._run(self.program, backends, model, file, chunk or len(ids), *ids))
+
+    def quantize(self, source, target, kind):
+        self._run(self.prefix / "usr/bin/llama-quantize", source, target, kind)
