@@ -1,0 +1,145 @@
+// Hands a conversation to its template in the shape that `transformers` does.
+#include "chat/chat.h"
+
+#include "chat/jinja/operators.h"
+#include "text/unicode.h"
+
+static jj_value field(jj *j, jj_value dict, const char *name) {
+  const jj_value *found = dict.kind == JJ_DICT ? jj_find(j, dict, jj_text(name)) : NULL;
+  return found ? *found : JJ_EMPTY(JJ_UNDEFINED);
+}
+
+static void set_default(jj *j, jj_value *dict, const char *name, jj_value value) {
+  if (field(j, *dict, name).kind == JJ_UNDEFINED) jj_set(j, dict, jj_text(name), value);
+}
+
+// Some templates build a control token from the role, as in '<|' + role + '|>', so the known roles count as the
+// template's own text. Any other stays marked: the role "end" makes no <|end|>.
+static void trust_role(jj *j, jj_value *message) {
+  static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
+  jj_value role = field(j, *message, "role");
+  for (size_t i = 0; i < DN_COUNT(roles); i++)
+    if (jj_equal(j, role, jj_text(roles[i]))) jj_set(j, message, jj_text("role"), jj_text(roles[i]));
+}
+
+// Most templates take content only as a string.
+static void join_text_parts(jj *j, jj_value *message) {
+  jj_value parts = field(j, *message, "content"), text = JJ_EMPTY(JJ_STRING);
+  if (parts.kind != JJ_LIST) return;
+  for (size_t i = 0; i < parts.size; i++) {
+    jj_value more = field(j, parts.items[i], "text");
+    if (more.kind != JJ_STRING || !jj_equal(j, field(j, parts.items[i], "type"), jj_text("text"))) return;
+    jj_append(j, &text, more);
+  }
+  jj_set(j, message, jj_text("content"), text);
+}
+
+// OpenAI's clients send a tool call's arguments as JSON text, and templates take them as an object.
+static void parse_tool_arguments(jj *j, jj_value message) {
+  jj_value calls = field(j, message, "tool_calls");
+  for (size_t i = 0; calls.kind == JJ_LIST && i < calls.size; i++) {
+    jj_value function = field(j, calls.items[i], "function"), text = field(j, function, "arguments");
+    if (text.kind != JJ_STRING) continue;
+    yyjson_read_err error;
+    yyjson_doc *doc = yyjson_read_opts((char *)text.text, text.size, 0, NULL, &error);
+    if (!doc && error.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION)
+      jj_fail(j, DUNLIN_ERROR_MEMORY, "out of host memory");
+    if (yyjson_is_obj(yyjson_doc_get_root(doc)))
+      jj_set(j, &function, jj_text("arguments"), jj_from_json(j, yyjson_doc_get_root(doc)));
+    yyjson_doc_free(doc);
+  }
+}
+
+// Templates know a message's reasoning by two names, and clients by three.
+static void alias_reasoning(jj *j, jj_value *message) {
+  static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
+  jj_value reasoning = JJ_EMPTY(JJ_UNDEFINED);
+  for (size_t i = 0; i < DN_COUNT(names) && !jj_given(reasoning); i++) reasoning = field(j, *message, names[i]);
+  if (!jj_given(reasoning)) return;
+  set_default(j, message, "thinking", reasoning);
+  jj_set(j, message, jj_text("reasoning_content"), reasoning);
+}
+
+static jj_value prepare_message(jj *j, jj_value given) {
+  if (given.kind != JJ_DICT) return jj_raise(j, "a message is not an object");
+  jj_value message = JJ_EMPTY(JJ_DICT);
+  for (size_t i = 0; i < given.size; i++) // a null field counts as absent
+    if (jj_given(given.items[2 * i + 1])) jj_push_pair(j, &message, given.items[2 * i], given.items[2 * i + 1]);
+  trust_role(j, &message);
+  join_text_parts(j, &message);
+  parse_tool_arguments(j, message);
+  alias_reasoning(j, &message);
+  return message;
+}
+
+static void set_token(jj *j, jj_value *variables, const char *name, dn_str text) {
+  if (dn_utf8_valid_size(text) < text.size) jj_fail(j, DUNLIN_ERROR_FORMAT, "the model's %s is not UTF-8 text", name);
+  if (text.size) jj_set(j, variables, jj_text(name), jj_borrow(text));
+}
+
+static void export_text(jj_value string, dn_chat_text *out) {
+  size_t base = out->text.size;
+  dn_buf_add(&out->text, string.text, string.size);
+  for (size_t at = 0; at < string.size; at++) {
+    size_t start = at;
+    while (at < string.size && jj_marked(string, at)) at++;
+    if (at > start) dn_buf_add(&out->plain, &(dn_span){base + start, base + at}, sizeof(dn_span));
+  }
+}
+
+// Frees the interpreter.
+static bool render(jj *j, const dn_chat_template *chat, jj_value variables, dn_chat_text *out) {
+  jj_value messages = field(j, variables, "messages");
+  if (messages.kind != JJ_LIST || !messages.size) jj_raise(j, "the conversation has no messages");
+  if (!j->failed) {
+    for (size_t i = 0; i < messages.size; i++) messages.items[i] = prepare_message(j, messages.items[i]);
+    set_default(j, &variables, "tools", JJ_EMPTY(JJ_NONE));
+    set_default(j, &variables, "documents", JJ_EMPTY(JJ_NONE));
+    set_default(j, &variables, "add_generation_prompt", jj_bool(true));
+    set_token(j, &variables, "bos_token", chat->bos);
+    set_token(j, &variables, "eos_token", chat->eos);
+    jj_value text = jj_render(j, chat->source, variables);
+    if (!j->failed) export_text(text, out);
+  }
+  dn_arena_free(&j->arena);
+  return !j->failed && (!(out->text.failed || out->plain.failed) || dn_out_of_memory(j->err));
+}
+
+bool dn_chat_render(const dn_chat_template *chat, yyjson_val *conversation, dn_chat_text *out, dunlin_error *err) {
+  jj j = {.err = err, .now = chat->now};
+  return render(&j, chat, jj_from_json(&j, conversation), out);
+}
+
+void dn_chat_text_free(dn_chat_text *text) {
+  dn_buf_free(&text->text);
+  dn_buf_free(&text->plain);
+}
+
+bool dn_chat_prompt(dn_str source, const dn_tokenizer *tokenizer, const dunlin_message *messages, size_t count,
+                    int64_t now, dunlin_tokens *out, dunlin_error *err) {
+  jj j = {.err = err, .now = now};
+  jj_value list = JJ_EMPTY(JJ_LIST), variables = JJ_EMPTY(JJ_DICT);
+  for (size_t i = 0; i < count && !j.failed; i++) {
+    if (!messages[i].role || !messages[i].content) {
+      jj_raise(&j, "message %zu has no %s", i, messages[i].role ? "content" : "role");
+      break;
+    }
+    jj_value message = JJ_EMPTY(JJ_DICT);
+    jj_push_pair(&j, &message, jj_text("role"), jj_input_text(&j, dn_str_of(messages[i].role)));
+    jj_push_pair(&j, &message, jj_text("content"), jj_input_text(&j, dn_str_of(messages[i].content)));
+    jj_push(&j, &list, message);
+  }
+  jj_push_pair(&j, &variables, jj_text("messages"), list);
+
+  dn_chat_template chat = {source, dn_token_bytes(tokenizer, dn_tokenizer_bos(tokenizer)),
+                           dn_token_bytes(tokenizer, dn_tokenizer_eos(tokenizer)), now};
+  dn_chat_text rendered = {0};
+  bool ok = render(&j, &chat, variables, &rendered);
+  // No BOS is added: the template writes one if the model wants it.
+  dn_encode_options options = {.control = true,
+                               .plain = (const dn_span *)rendered.plain.data,
+                               .plain_count = rendered.plain.size / sizeof(dn_span)};
+  ok = ok && dn_encode(tokenizer, (dn_str){rendered.text.data, rendered.text.size}, &options, out, err);
+  dn_chat_text_free(&rendered);
+  return ok;
+}
