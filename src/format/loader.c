@@ -75,7 +75,7 @@ static dn_str contents(const dn_buf *buf) { return (dn_str){buf->data ? buf->dat
 // The answer to ask_open, for a file that must be there.
 static bool check_found(dn_loader *l) {
   if (!l->request.found) return dn_fail(&l->err, DUNLIN_ERROR_IO, "no such file");
-  return l->size || dn_fail(&l->err, DUNLIN_ERROR_FORMAT, "the file is empty");
+  return l->size || dn_fail(&l->err, DUNLIN_ERROR_FORMAT, "the file is cut short: it is empty");
 }
 
 // Gives the file a number, unless it has one.
@@ -278,15 +278,20 @@ static void clean_text(dn_buf *text) {
   dn_buf_truncate(text, size);
 }
 
+static bool ends_as_object(const dn_buf *text) {
+  const char *brace = strrchr(text->data, '}');
+  return brace && !brace[1 + strspn(brace + 1, " \t\n")];
+}
+
 static bool got_text(dn_loader *l) {
   dn_buf *text = &l->texts[l->text];
   *text = l->bytes;
   l->bytes = (dn_buf){0};
   clean_text(text);
   if (!dn_check_stand_in(contents(text), &l->err)) return false;
-  if (l->text != TEMPLATE && (l->text != TOKENIZER || !text->size) && // the tokenizer parses its own
-      !(l->json[l->text] = dn_json_parse(contents(text), &l->err)))
-    return false;
+  // The tokenizer parses its own large file. Here that happens only if the end is missing, to say so.
+  bool parse = l->text == TOKENIZER ? !ends_as_object(text) : l->text != TEMPLATE;
+  if (parse && !(l->json[l->text] = dn_json_parse(contents(text), &l->err))) return false;
   if (l->text == CONFIG) { // a host that downloads learns of a refusal before it fetches the weights
     l->settings.json = yyjson_doc_get_root(l->json[CONFIG]);
     if (!(l->architecture = dn_describe_sizes(&l->settings, &l->result.description))) return false;

@@ -46,8 +46,12 @@ static bool transfer(download *d, const char *url, dunlin_error *err) {
     dn_http_get get = {.url = url, .from = d->have, .receive = receive, .user = d};
     dunlin_error cause = {0};
     d->fresh = true;
-    if (dn_repo_get(d->repo, &get, what, &cause) && d->have < d->file->size)
-      dn_error_set(&cause, DUNLIN_ERROR_IO, "%s: the reply ended early", what);
+    if (dn_repo_get(d->repo, &get, what, &cause) && d->have < d->file->size) {
+      bool other_file = get.status == 200 && !d->fresh; // whole, yet short: nothing to go on from
+      if (other_file) (void)dn_os_empty(d->part, NULL);
+      dn_error_set(&cause, other_file ? DUNLIN_ERROR_FORMAT : DUNLIN_ERROR_IO,
+                   "%s: the server sent less than the file's %" PRIu64 " bytes", what, d->file->size);
+    }
     if (cause.status == DUNLIN_ERROR_FORMAT || (cause.status && d->fresh))
       return dn_fail(err, cause.status, "%s", cause.message);
     if (d->have < d->file->size && attempt == MAX_ATTEMPTS)
@@ -64,7 +68,8 @@ static bool check_start(const download *d, dunlin_error *err) {
   if (!dn_os_read(d->part, 0, head, start.size, err)) return false;
   const char *path = d->file->path;
   bool suits = dn_check_stand_in(start, NULL) && (!dn_name_ends_with(path, ".gguf") || memcmp(head, "GGUF", 4) == 0) &&
-               (!dn_name_ends_with(path, ".safetensors") || head[8] == '{');
+               (!dn_name_ends_with(path, ".safetensors") || head[8] == '{') &&
+               (!dn_name_ends_with(path, ".json") || !memchr(head, 0, start.size));
   if (suits) return true;
   (void)dn_os_empty(d->part, NULL);
   return dn_fail(err, DUNLIN_ERROR_FORMAT, "cannot download %s: what the server sent is no such kind of file", path);

@@ -179,6 +179,10 @@ const char *dn_os_variable(const char *name) {
   return value && *value ? value : NULL;
 }
 
+bool dn_os_default_variable(const char *name, const char *value) {
+  return !getenv(name) && setenv(name, value, 0) == 0;
+}
+
 bool dn_os_path_variable(const char *name, dn_buf *path) {
   const char *value = dn_os_variable(name), *home = dn_os_variable("HOME");
   if (!value) return false;

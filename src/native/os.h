@@ -43,6 +43,8 @@ void dn_os_list(const char *folder, dn_buf *names);
 
 // NULL if it is unset or empty.
 const char *dn_os_variable(const char *name);
+// Sets a variable that is unset, and says whether it did.
+bool dn_os_default_variable(const char *name, const char *value);
 // Appends the variable's value as a path, with a leading ~ as the home folder. False if it is unset.
 bool dn_os_path_variable(const char *name, dn_buf *path);
 // Appends $XDG_CACHE_HOME, or ~/.cache. False if neither is known.

@@ -13,8 +13,12 @@ ARGUMENT, FORMAT, UNSUPPORTED, IO = 1, 3, 4, 5  # dunlin_status
 TIERS = ("matrix", "subgroup", "baseline")
 
 
-def run(*command, **options):
-    done = subprocess.run([str(word) for word in command], capture_output=True, errors="replace", **options)
+def _attempt(*command, env=None):
+    return subprocess.run([str(word) for word in command], check=False, capture_output=True, errors="replace", env=env)
+
+
+def run(*command, env=None):
+    done = _attempt(*command, env=env)
     assert done.returncode == 0, done.stderr[-3000:]
     return done
 
@@ -46,7 +50,7 @@ class Probe:
         return Path(done.stdout.rstrip("\n")), [(int(have), int(total), file) for have, total, file in reports]
 
     def refuses(self, *arguments, status, says):
-        done = subprocess.run([self.program, *arguments], capture_output=True, errors="replace", env=self.env)
+        done = _attempt(self.program, *arguments, env=self.env)
         lines = [line for line in done.stderr.splitlines() if not line.startswith("progress ")]
         assert done.returncode == 1 and len(lines) == 1, done.stderr
         assert lines[0].startswith(f"error {status}: ") and says in lines[0], lines[0]

@@ -1,0 +1,293 @@
+"""hf:owner/name, against a mock hub, against huggingface_hub's use of the same cache, and against the real hub."""
+
+import hashlib
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import huggingface_hub
+import models
+import pytest
+from conftest import REAL_MODEL
+from mock_hub import REPO, MockHub, blob_name
+from runners import ARGUMENT, FORMAT, IO, UNSUPPORTED, Probe
+from test_files import HTML, POINTER
+
+NAME = f"hf:{REPO}"
+WEIGHTS = "model.safetensors"
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    """The files of a small model, by form."""
+
+    def files(form):
+        folder = tmp_path_factory.mktemp(form)
+        models.write(models.make("mistral"), form, folder)
+        return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+
+    return {form: files(form) for form in ("f32", "bf16-sharded", "gguf-floats", "gguf-split")}
+
+
+@pytest.fixture
+def hub(samples):
+    hub = MockHub()
+    hub.files = dict(samples["f32"])
+    yield hub
+    hub.close()
+
+
+@pytest.fixture
+def client(build, hub, tmp_path):
+    return Probe(build, {"HF_ENDPOINT": hub.url + "/", "HOME": str(tmp_path)})
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / ".cache" / "huggingface" / "hub"
+
+
+def blobs(cache):
+    """What each blob holds, by name."""
+    return {path.name: path.read_bytes() for path in cache.glob("*/blobs/*")}
+
+
+def check_sound(cache, hub):
+    good = {blob_name(path, data): data for path, data in hub.files.items()}
+    for name, data in blobs(cache).items():
+        assert good[name.removesuffix(".incomplete")].startswith(data)
+        assert name.endswith(".incomplete") or data == good[name]
+    assert all(link.exists() for link in cache.glob("*/snapshots/*/*"))
+
+
+# ---- What is fetched ----
+
+
+def test_only_the_files_needed(client, hub, cache, samples):
+    needed = samples["bf16-sharded"]
+    hub.files = needed | {"README.md": b"hi", "consolidated.safetensors": b"x", "onnx/model.onnx": b"x", "a.gguf": b"x"}
+    path, reports = client.pull(NAME)
+    assert path == cache / "models--owner--name" / "snapshots" / hub.commit
+    assert {file.name: file.read_bytes() for file in path.iterdir()} == needed
+    assert sorted(hub.downloads) == sorted((name, 0) for name in needed)
+    for name, data in needed.items():
+        counts = [done for done, total, file in reports if file == name and total == len(data)]
+        assert counts == sorted(set(counts)) and counts[-1] == len(data)
+    hub.requests.clear()
+    assert client.open(NAME) == client.open(path)
+    assert not hub.requests
+
+
+def test_an_unsupported_model_is_refused_before_its_weights(client, hub):
+    hub.files["config.json"] = b'{"model_type": "mamba"}'
+    client.refuses(NAME, status=UNSUPPORTED, says="architecture mamba")
+    assert hub.downloads == [("config.json", 0)]
+
+
+@pytest.mark.parametrize(
+    "suffix, expected",
+    [
+        ("", "m-Q4_K_M.gguf"),
+        (":q4_k", "m-Q4_K.gguf"),
+        (":F16", "m.f16.gguf"),
+        (":UD-Q4_K_M", "m-UD-Q4_K_M.gguf"),
+        (":Q4_0", "m-Q4_0-imat é#.gguf"),
+        (":Q8_0", "Q8_0/m-Q8_0-00001-of-00003.gguf"),
+    ],
+)
+def test_quant_picks_a_gguf(client, hub, samples, suffix, expected):
+    names = ["mmproj-F16", "m-BF16", "m-UD-Q4_K_M", "m-IQ4_0", "m-Q4_K_M", "m-Q4_K", "m.f16", "m-Q4_0-imat é#"]
+    hub.files = {f"{name}.gguf": samples["gguf-floats"]["model.gguf"] for name in names}
+    parts = {name.replace("model", "Q8_0/m-Q8_0"): data for name, data in samples["gguf-split"].items()}
+    hub.files |= parts | {"config.json": b"{}"}
+    path, _ = client.pull(NAME + suffix)
+    assert str(path).endswith(f"{hub.commit}/{expected}")
+    assert [name for name, _ in hub.downloads] == (list(parts) if expected in parts else [expected])
+    hub.requests.clear()
+    assert client.open(NAME + suffix)["architecture"] == "llama" and not hub.requests
+
+
+def test_no_such_quant(client, hub, samples):
+    client.refuses(NAME + ":Q4_0", status=ARGUMENT, says="has no GGUF model")
+    hub.files = {"m-Q8_0.gguf": samples["gguf-floats"]["model.gguf"]}
+    assert client.pull(NAME)[0].name == "m-Q8_0.gguf"
+    hub.files |= {"m-Q5_K_M.gguf": b"x", "mmproj-F16.gguf": b"x"}
+    client.refuses("--pull", NAME, status=ARGUMENT, says="no Q4_K_M file: name one of Q8_0, Q5_K_M")
+    client.refuses(NAME + ":F16", status=ARGUMENT, says="no F16 file")
+
+
+@pytest.mark.parametrize("name", ["hf:", "hf:name", "hf:a/b/c", "hf:../b", "hf:a/..", "hf:a/b?c", "hf:a--b/c", "a/b"])
+def test_bad_names(client, hub, name):
+    client.refuses("--pull", name, status=ARGUMENT, says="hf:owner/name")
+    assert not hub.requests
+
+
+def test_an_update_replaces_the_old_commit_only_once_it_is_whole(client, hub):
+    assert client.open(NAME)["max_context"] == 512
+    hub.files["config.json"] = json.dumps(json.loads(hub.files["config.json"]) | {"sliding_window": 99}).encode()
+    hub.files["generation_config.json"] = b"{}"
+    hub.served["generation_config.json"] = HTML
+    client.refuses("--pull", NAME, status=FORMAT, says="HTML page")
+    assert client.open(NAME)["max_context"] == 512
+    hub.served.clear()
+    client.pull(NAME)
+    assert client.open(NAME)["max_context"] == 99
+    assert hub.downloads.count((WEIGHTS, 0)) == 1
+
+
+# ---- Failures ----
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_cut_download_resumes(client, hub, cache, ranges):
+    hub.stop_after = 100_000
+    client.refuses(NAME, status=IO, says=f"cut short at 400000 of {len(hub.files[WEIGHTS])} bytes")
+    check_sound(cache, hub)
+    hub.stop_after, hub.ranges = None, ranges
+    path, _ = client.pull(NAME)
+    assert hub.downloads[-1] == (WEIGHTS, 400_000 if ranges else 0)
+    assert (path / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
+
+
+@pytest.mark.parametrize("file", [WEIGHTS, "config.json"])
+@pytest.mark.parametrize(
+    "damage, says",
+    [
+        (lambda data: HTML, "HTML page"),
+        (lambda data: HTML.ljust(len(data)), "HTML page"),
+        (lambda data: POINTER, "Git LFS pointer"),
+        (lambda data: data + b" ", "more than the file's"),
+        (lambda data: b'{"error": "busy"}', "less than the file's"),
+        (lambda data: bytes(len(data)), "no such kind of file"),
+    ],
+)
+def test_a_wrong_file_is_not_cached(client, hub, cache, file, damage, says):
+    hub.served[file] = damage(hub.files[file])
+    client.refuses(NAME, status=FORMAT, says=says)
+    check_sound(cache, hub)
+    hub.served.clear()
+    assert (client.pull(NAME)[0] / file).read_bytes() == hub.files[file]
+
+
+def test_an_error_page_does_not_cost_what_was_fetched(client, hub):
+    hub.stop_after = 100_000
+    client.refuses(NAME, status=IO, says="try again to resume")
+    hub.stop_after, hub.served = None, {WEIGHTS: HTML}
+    client.refuses(NAME, status=FORMAT, says="HTML page")
+    hub.served.clear()
+    client.pull(NAME)
+    assert hub.downloads[-1] == (WEIGHTS, 400_000)
+
+
+def test_a_blob_cut_in_the_cache_is_fetched_again(client, hub):
+    path, _ = client.pull(NAME)
+    os.truncate(path / WEIGHTS, 1000)
+    client.open(NAME)
+    assert (path / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
+
+
+def test_refusals_by_the_hub(client, hub):
+    client.refuses("hf:owner/other", status=IO, says="HTTP 404")
+    hub.api_reply = HTML
+    client.refuses(NAME, status=IO, says="answered with an HTML page")
+    hub.token = "secret"
+    client.refuses(NAME, status=IO, says="HTTP 401: it does not exist, or it is private or gated and needs HF_TOKEN")
+    client.env["HF_TOKEN"] = "wrong"
+    client.refuses(NAME, status=IO, says="the token gives no access")
+
+
+def test_names_from_the_hub_stay_in_the_cache(client, hub, samples, tmp_path):
+    hub.listed[WEIGHTS] = {"lfs": {"oid": "../../../../escaped"}}
+    client.refuses(NAME, status=IO, says="makes no sense")
+    hub.files = {"../../../../escaped-Q4_0.gguf": samples["gguf-floats"]["model.gguf"]}
+    client.refuses(NAME + ":Q4_0", status=ARGUMENT, says="has no GGUF model")
+    hub.api_reply = b'{"sha": "../../../escaped"}'
+    client.refuses(NAME, status=IO, says="named no commit")
+    assert not list(tmp_path.rglob("escaped*"))
+
+
+def test_pulls_at_once_fetch_each_file_once(client, hub, cache):
+    with ThreadPoolExecutor(4) as pool:
+        assert len({path for path, _ in pool.map(client.pull, [NAME] * 4)}) == 1
+    assert sorted(hub.downloads) == sorted((name, 0) for name in hub.files)
+    check_sound(cache, hub)
+
+
+# ---- The environment ----
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_the_token_goes_to_the_hub_alone(client, hub, cache, source):
+    hub.token = "secret"
+    cache.mkdir(parents=True)
+    (cache.parent / "token").write_text("secret\n" if source == "file" else "stale")
+    client.env |= {"HF_TOKEN": "secret"} if source == "variable" else {}
+    client.pull(NAME)
+    assert {(to_storage, token) for to_storage, _, token in hub.requests} == {(False, "Bearer secret"), (True, None)}
+
+
+def test_where_the_cache_is(client, tmp_path):
+    for variable, value, expected in [
+        ("XDG_CACHE_HOME", f"{tmp_path}/a", "a/huggingface/hub"),
+        ("HF_HOME", "~/b é", "b é/hub"),
+        ("HF_HUB_CACHE", f"{tmp_path}/c", "c"),
+    ]:
+        client.env[variable] = value
+        assert client.pull(NAME)[0].parents[2] == tmp_path / expected
+
+
+def test_offline(client, hub):
+    offline = Probe(client.program.parents[1], client.env | {"HF_HUB_OFFLINE": "True"})
+    offline.refuses(NAME, status=IO, says="it is not in the cache (HF_HUB_OFFLINE is set)")
+    path, _ = client.pull(NAME)
+    hub.requests.clear()
+    assert offline.pull(NAME) == (path, [])
+    (path / WEIGHTS).resolve().unlink()
+    offline.refuses(NAME, status=IO, says=f"{WEIGHTS} is not in the cache")
+    assert not hub.requests
+
+
+# ---- huggingface_hub ----
+
+
+def test_huggingface_hub_uses_what_dunlin_fetched(client, hub, cache):
+    path, _ = client.pull(NAME)
+    hub.downloads.clear()
+    for options in ({"local_files_only": True}, {"endpoint": hub.url, "token": False}):
+        assert Path(huggingface_hub.snapshot_download(REPO, cache_dir=cache, **options)) == path
+    scan = huggingface_hub.scan_cache_dir(cache)
+    assert not hub.downloads and not scan.warnings
+    assert scan.size_on_disk == sum(map(len, hub.files.values()))
+
+
+def test_dunlin_uses_what_huggingface_hub_fetched(client, hub, cache):
+    path = huggingface_hub.snapshot_download(REPO, cache_dir=cache, endpoint=hub.url, token=False)
+    hub.requests.clear()
+    assert client.open(NAME) == client.open(path) and not hub.requests
+
+
+def test_a_cache_with_no_list_of_files(client, hub, cache, samples):
+    hub.files["sub/m-Q4_0.gguf"] = samples["gguf-floats"]["model.gguf"]
+    for file in ("config.json", WEIGHTS, "sub/m-Q4_0.gguf"):
+        huggingface_hub.hf_hub_download(REPO, file, cache_dir=cache, endpoint=hub.url, token=False)
+    hub.requests.clear()
+    assert client.open(NAME + ":Q4_0")["interleaved"] and not hub.requests
+    hub.downloads.clear()
+    expected = client.open(NAME)
+    assert hub.downloads == [("generation_config.json", 0)]
+    shutil.rmtree(cache / "models--owner--name" / "trees")
+    hub.close()
+    assert client.open(NAME) == expected
+    client.refuses("--pull", NAME, status=IO, says="cannot list the repository")
+
+
+def test_the_real_hub(build, real_model, tmp_path):
+    path, _ = Probe(build, os.environ | {"HF_HUB_CACHE": str(tmp_path)}).pull(f"hf:{REAL_MODEL}")
+    assert path.name == real_model.name
+    assert {"config.json", WEIGHTS, "tokenizer.json", "tokenizer_config.json"} <= {file.name for file in path.iterdir()}
+    for file in path.iterdir():
+        assert file.readlink() == (real_model / file.name).readlink()
+    assert hashlib.sha256((path / WEIGHTS).read_bytes()).hexdigest() == (path / WEIGHTS).resolve().name
+    shutil.rmtree(tmp_path)
