@@ -43,6 +43,7 @@ function(dunlin_layer name)
   add_library(dn_${name} STATIC ${sources})
   target_include_directories(dn_${name} PUBLIC include src)
   target_link_libraries(dn_${name} PUBLIC ${ARGN})
+  set(objects ${objects} $<TARGET_OBJECTS:dn_${name}> PARENT_SCOPE)
 endfunction()
 
 dunlin_layer(base m)
@@ -55,7 +56,26 @@ dunlin_layer(ops dn_gpu dn_shader dn_format)
 dunlin_layer(model dn_ops)
 dunlin_layer(engine dn_model)
 dunlin_layer(api dn_engine dn_chat)
-dunlin_layer(native dn_api dep::curl)
+dunlin_layer(check dn_ops)
+dunlin_layer(native dn_api dn_check dep::curl)
+
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.wgsl)
+add_custom_command(OUTPUT kernels.c DEPENDS ${kernels} cmake/embed.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kernels -DOUTPUT=kernels.c
+                           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+target_sources(dn_shader PRIVATE kernels.c)
+
+set(DUNLIN_DAWN_VERSION "(version unknown)" CACHE STRING "What `dunlin info` says of Dawn")
+target_compile_definitions(dn_gpu PRIVATE "DUNLIN_DAWN_VERSION=\"${DUNLIN_DAWN_VERSION}\"")
+if(DUNLIN_SYSROOT)
+  target_compile_definitions(dn_native PRIVATE "DUNLIN_SPARE_DRIVERS=\"${DUNLIN_SYSROOT}/usr/share/vulkan/icd.d\"")
+endif()
+
+add_library(dunlin SHARED ${objects})
+target_include_directories(dunlin PUBLIC include)
+target_link_libraries(dunlin PRIVATE dn_native)
+
+add_subdirectory(app/cli)
 
 if(DUNLIN_TESTS)
   enable_testing()

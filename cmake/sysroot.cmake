@@ -3,6 +3,8 @@
 get_filename_component(DUNLIN_SYSROOT "${CMAKE_CURRENT_LIST_DIR}/../.deps/sysroot" REALPATH)
 get_filename_component(libraries "${DUNLIN_SYSROOT}/usr/lib/lib" REALPATH)
 file(GLOB loader "${libraries}/ld-linux-*.so.?")
+file(STRINGS "${DUNLIN_SYSROOT}/dawn-version" version)
+set(DUNLIN_DAWN_VERSION "${version}" CACHE STRING "" FORCE)
 
 set(CMAKE_SYSROOT "${DUNLIN_SYSROOT}")
 set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)

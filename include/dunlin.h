@@ -152,6 +152,7 @@ typedef struct {
   dunlin_tier tier;
   bool checks;        // Dawn's validation and robustness, as in a browser
   const char *quant;  // "q4_0" or "q8_0": quantize float weights while loading
+  const char *kv;     // "TYPE" or "K_TYPE,V_TYPE" of the KV cache: f16 (the default), q8_0, q4_0, int8 or turbo4
   uint32_t context;   // tokens in the KV cache, for all requests. Default: DUNLIN_DEFAULT_CONTEXT, up to max_context
   uint32_t chunk;     // most tokens in one step; 1 takes the decode path. Default: what suits the adapter
   uint32_t sequences; // requests that run together; others wait. Default: 1
@@ -191,6 +192,7 @@ DUNLIN_API void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engin
 typedef bool (*dunlin_logits_fn)(void *user, size_t position, const float *logits);
 
 // Runs the model over `ids` from an empty cache and reports every position in order. Stopping is no failure.
+// No request may be running.
 DUNLIN_API bool dunlin_evaluate(dunlin_engine *engine, const uint32_t *ids, size_t count, dunlin_logits_fn receive,
                                 void *user, dunlin_error *err);
 

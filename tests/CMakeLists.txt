@@ -1,6 +1,7 @@
 dunlin_dependency(cmocka cmocka cmocka.h)
 
 # unit/LAYER/NAME_test.c is the program and test LAYER_NAME, linked to that layer and to the folder's other sources.
+# A folder that names no layer gets them all.
 file(GLOB tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*/*_test.c)
 foreach(test IN LISTS tests)
   string(REGEX MATCH "(.*)/(.*)_test.c" _ ${test})
@@ -10,7 +11,7 @@ foreach(test IN LISTS tests)
     file(GLOB support CONFIGURE_DEPENDS unit/${layer}/*.c)
     list(FILTER support EXCLUDE REGEX "_test.c$")
     add_library(${layer}_support INTERFACE)
-    target_link_libraries(${layer}_support INTERFACE dn_${layer} dep::cmocka)
+    target_link_libraries(${layer}_support INTERFACE $<IF:$<TARGET_EXISTS:dn_${layer}>,dn_${layer},dn_native> dep::cmocka)
     target_sources(${layer}_support INTERFACE ${support})
   endif()
   add_executable(${name} unit/${test})
@@ -27,3 +28,6 @@ foreach(probe IN LISTS probes)
   target_link_libraries(${CMAKE_MATCH_2}_probe dn_${CMAKE_MATCH_1})
   set_target_properties(${CMAKE_MATCH_2}_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
+
+add_executable(sweep ../tools/sweep.c)
+target_link_libraries(sweep dn_native)

@@ -1,0 +1,154 @@
+// The paged KV cache. This shard holds KV_HEADS heads from FIRST_KV_HEAD on; each serves GROUP query heads of HEAD_SIZE.
+//
+// Keys and values have a buffer each, of [page][head][element][64 tokens]. An element is an *octet*, eight channels of
+// BITS each; a quantized head's scales follow in elements of their own. A scale is an f16 for each 32 channels or,
+// with WHOLE, one f32 for the head. Neighbouring threads take neighbouring tokens, and so read consecutive bytes.
+
+#include codes.wgsl
+#include step.wgsl
+
+#let OCTETS = HEAD_SIZE / 8
+#let HEAD_QUADS = HEAD_SIZE / 4
+#let NORMAL = K_CODING == "normal4" || V_CODING == "normal4"
+#if NORMAL
+  #include attention/normal4.wgsl
+#end
+
+#read pages: array<u32> // [page of the sequence][sequence]
+
+fn page_of(sequence: u32, key: u32) -> u32 {
+  return pages[key / 64 * SEQUENCES + sequence];
+}
+
+// KV heads have equal shares of the buffer of queries. Taking them from its length keeps the shaders the same, and so
+// in the disk cache, whatever the size of a step.
+fn head_stride(length: u32) -> u32 {
+  return length / (ALL_HEADS / GROUP);
+}
+
+// Every kernel calls this before a barrier that comes before it decodes.
+fn start_codings(thread: u32) {
+  #if NORMAL
+    normal4_start(thread);
+  #end
+}
+
+#macro cache_side(side, coding, BITS, WHOLE)
+  #let U32S = BITS / 4
+  #let SCALES = BITS == 16 ? 0 : WHOLE ? 1 : ceil_div(HEAD_SIZE, 64 * U32S)
+  const side##_elements = u32(OCTETS + SCALES);
+  #if BITS == 4
+    alias side##_Element = u32;
+  #else
+    alias side##_Element = vec##U32S##u;
+  #end
+  #if WRITES_CACHE
+    #write side##_cache: array<side##_Element>
+  #else
+    #read side##_cache: array<side##_Element>
+  #end
+
+  // An octet as it was loaded. All zeros decode to zeros.
+  struct side##_Octet {
+    data: side##_Element,
+    #if SCALES
+      scales: side##_Element,
+    #end
+  }
+
+  fn side##_at(page: u32, head: u32, key: u32, element: u32) -> u32 {
+    return ((page * KV_HEADS + head) * side##_elements + element) * 64 + key % 64;
+  }
+
+  fn side##_scale_element(octet: u32) -> u32 {
+    return OCTETS + octet / (8 * U32S) * (1 - WHOLE);
+  }
+
+  fn side##_load(page: u32, head: u32, key: u32, octet: u32) -> side##_Octet {
+    var loaded: side##_Octet;
+    loaded.data = side##_cache[side##_at(page, head, key, octet)];
+    #if SCALES
+      loaded.scales = side##_cache[side##_at(page, head, key, side##_scale_element(octet))];
+    #end
+    return loaded;
+  }
+
+  // The octet's values are its levels times its scale.
+  fn side##_levels(loaded: side##_Octet) -> mat2x4f {
+    #if BITS == 16
+      return unpack_halves(loaded.data);
+    #elif BITS == 8
+      return mat2x4f(coding##_levels(loaded.data.x), coding##_levels(loaded.data.y));
+    #else
+      return mat2x4f(coding##_levels(loaded.data & 0x0f0f0f0f), coding##_levels((loaded.data >> 4) & 0x0f0f0f0f));
+    #end
+  }
+
+  fn side##_scale(loaded: side##_Octet, octet: u32) -> f32 {
+    #if !SCALES
+      return 1;
+    #elif WHOLE
+      return bitcast<f32>(vec2u(loaded.scales).x);
+    #else
+      let both = vec2u(loaded.scales);
+      return unpack2x16float(select(both.x, both.y, octet / 8 % 2 == 1) >> (octet / 4 % 2 * 16)).x;
+    #end
+  }
+
+  fn side##_halves(loaded: side##_Octet, octet: u32) -> vec4u {
+    #if BITS == 16
+      return loaded.data;
+    #else
+      let v = side##_levels(loaded) * side##_scale(loaded, octet);
+      return pack_halves(saturate_half(v[0]), saturate_half(v[1]));
+    #end
+  }
+
+  #if WRITES_CACHE
+    // These encode the head that starts at heads[first].
+    #if SCALES
+      fn side##_choose_scale(first: u32, block: u32) -> f32 {
+        #let SPAN = WHOLE ? HEAD_QUADS : 8
+        var spread = Spread();
+        for (var quad = block * SPAN; quad < min((block + 1) * SPAN, HEAD_QUADS); quad++) {
+          spread = widen_spread(spread, heads[first + quad]);
+        }
+        return clamp(coding##_scale(spread, 4 * SPAN), -65504, 65504);
+      }
+    #end
+
+    fn side##_encode(first: u32, element: u32) -> side##_Element {
+      #if SCALES
+        if element >= OCTETS {
+          #if WHOLE
+            return side##_Element(bitcast<u32>(side##_choose_scale(first, 0)));
+          #else
+            var both: vec2u;
+            #unroll i U32S
+              let block = ((element - OCTETS) * U32S + i) * 2;
+              both[i] = pack2x16float(vec2f(side##_choose_scale(first, block), side##_choose_scale(first, block + 1)));
+            #end
+            #if BITS == 8
+              return both;
+            #else
+              return both.x;
+            #end
+          #end
+        }
+        let factor = reciprocal(side##_choose_scale(first, element / 4 * (1 - WHOLE)));
+        let codes = vec2u(coding##_encode(heads[first + 2 * element] * factor),
+                          coding##_encode(heads[first + 2 * element + 1] * factor));
+        #if BITS == 8
+          return codes;
+        #else
+          return codes.x | (codes.y << 4);
+        #end
+      #else
+        return pack_halves(saturate_half(heads[first + 2 * element]), saturate_half(heads[first + 2 * element + 1]));
+      #end
+    }
+  #end
+#end
+
+#use cache_side(k, K_CODING, K_BITS, K_WHOLE)
+#use cache_side(v, V_CODING, V_BITS, V_WHOLE)

@@ -1,0 +1,206 @@
+// Attention for steps in which each sequence has one token, with its rotary embedding and cache write included.
+//
+// A workgroup takes QUERIES heads that share their keys and values, and every splits-th tile of KEYS keys.
+// For scores, a thread takes one key and a share of its channels. For values, it takes one octet and every SLICES-th
+// key, and keeps a softmax of its own, so that a tile costs one barrier; the slices are merged at the end.
+
+#let WRITES_CACHE = 1
+#include attention/cache.wgsl
+#include attention/project.wgsl
+#include attention/softmax.wgsl
+#include attention/finish.wgsl
+
+#let SHARES = THREADS / KEYS
+#let MY_OCTETS = ceil_div(OCTETS, SHARES)
+#let MY_KEYS = KEYS / SLICES
+#let SCORES = QUERIES * SHARES * KEYS
+#let SUMS_STRIDE = HEAD_SIZE + 4
+#require SLICES * OCTETS <= THREADS && SLICES <= 64
+
+// Two tiles' scores; at the end, the slices' sums and states for MERGED heads at a time.
+var<workgroup> scratch: array<f32, max(2 * SCORES, MERGED * SLICES * SUMS_STRIDE)>;
+// The token's own key and value, so that no load has to wait for them.
+var<workgroup> new_k: array<k_Element, k_elements>;
+var<workgroup> new_v: array<v_Element, v_elements>;
+
+#macro take_new(side, BITS, loaded, octet)
+  loaded.data = new_##side[octet];
+  #if BITS < 16
+    loaded.scales = new_##side[side##_scale_element(octet)];
+  #end
+#end
+
+// Past the last key the table holds pages that exist, so these loads are safe; what they bring is masked.
+#macro fetch_keys()
+  let page = page_of(group.y, tile * KEYS + my_key);
+  #unroll i MY_OCTETS
+    k[i] = k_load(page, head, tile * KEYS + my_key, min(share * MY_OCTETS + i, OCTETS - 1));
+  #end
+#end
+
+#macro fetch_values()
+  #unroll i MY_KEYS
+    let key = tile * KEYS + i * SLICES + slice;
+    v[i] = v_load(page_of(group.y, tile * KEYS + i * SLICES / 64 * 64), head, key, octet);
+  #end
+#end
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
+        @builtin(local_invocation_index) thread: u32) {
+  let token = tokens[group.y];
+  let head = group.x * QUERIES / GROUP;
+  let first_query = FIRST_KV_HEAD * GROUP + group.x * QUERIES;
+  let my_key = thread % KEYS;
+  let share = thread / KEYS;
+  let slice = thread % SLICES;
+  let octet = min(thread / SLICES, OCTETS - 1);
+
+  var tile = group.z;
+  #if WINDOWS
+    tile += token.first_key / KEYS;
+  #end
+  var k: array<k_Octet, MY_OCTETS>;
+  var v: array<v_Octet, MY_KEYS>;
+  {
+    #use fetch_keys()
+    #use fetch_values()
+  }
+
+  start_codings(thread);
+  project(thread, group.y, token.rotary, first_query);
+  let writes = group.x * QUERIES % GROUP == 0 && group.z == 0;
+  for (var i = thread; i < k_elements + v_elements; i += THREADS) {
+    let page = page_of(group.y, token.position);
+    if i < k_elements {
+      new_k[i] = k_encode(QUERIES * HEAD_QUADS, i);
+      if writes {
+        k_cache[k_at(page, head, token.position, i)] = new_k[i];
+      }
+    } else {
+      new_v[i - k_elements] = v_encode((QUERIES + 1) * HEAD_QUADS, i - k_elements);
+      if writes {
+        v_cache[v_at(page, head, token.position, i - k_elements)] = new_v[i - k_elements];
+      }
+    }
+  }
+  workgroupBarrier();
+
+  var acc: array<mat2x4f, QUERIES>;
+  var state: array<vec2f, QUERIES>;
+  #unroll q QUERIES
+    state[q].x = NO_SCORE;
+  #end
+  for (var half = 0u; tile * KEYS < token.end_key; half = SCORES - half) {
+    let start = tile * KEYS;
+    tile += groups.z;
+    let more = tile * KEYS < token.end_key;
+
+    var products: array<f32, QUERIES>;
+    #unroll i MY_OCTETS
+      let index = share * MY_OCTETS + i;
+      if MY_OCTETS * SHARES == OCTETS || index < OCTETS {
+        if start + my_key == token.position {
+          #use take_new(k, K_BITS, k[i], index)
+        }
+        let levels = k_levels(k[i]);
+        #unroll q QUERIES
+          let at = q * HEAD_QUADS + 2 * index;
+          products[q] += (dot(heads[at], levels[0]) + dot(heads[at + 1], levels[1])) * k_scale(k[i], index);
+        #end
+      }
+    #end
+    if more {
+      #use fetch_keys()
+    }
+    #unroll q QUERIES
+      scratch[half + (q * SHARES + share) * KEYS + my_key % SLICES * MY_KEYS + my_key / SLICES] = products[q];
+    #end
+    workgroupBarrier();
+
+    var weights: array<array<f32, MY_KEYS>, QUERIES>;
+    #unroll q QUERIES
+      #unroll part SHARES
+        #unroll i MY_KEYS
+          weights[q][i] += scratch[half + (q * SHARES + part) * KEYS + slice * MY_KEYS + i];
+        #end
+      #end
+      #unroll i MY_KEYS
+        weights[q][i] = score_of(weights[q][i]);
+      #end
+    #end
+    if start + KEYS > min(token.position, token.end_key) || start < token.first_key {
+      #unroll i MY_KEYS
+        let key = start + i * SLICES + slice;
+        if key >= token.end_key || key < token.first_key {
+          v[i] = v_Octet();
+          #unroll q QUERIES
+            weights[q][i] = MASKED;
+          #end
+        } else if key == token.position {
+          #use take_new(v, V_BITS, v[i], octet)
+        }
+      #end
+    }
+    #unroll q QUERIES
+      var top = state[q].x;
+      #unroll i MY_KEYS
+        top = max(top, weights[q][i]);
+      #end
+      let fade = exp2(state[q].x - top);
+      acc[q] *= fade;
+      state[q] = vec2f(top, state[q].y * fade);
+      #unroll i MY_KEYS
+        weights[q][i] = exp2(weights[q][i] - top);
+        state[q].y += weights[q][i];
+      #end
+    #end
+    #unroll i MY_KEYS
+      let levels = v_levels(v[i]);
+      #unroll q QUERIES
+        acc[q] += levels * (weights[q][i] * v_scale(v[i], octet));
+      #end
+    #end
+    if more {
+      #use fetch_values()
+    }
+  }
+
+  #unroll turn ceil_div(QUERIES, MERGED)
+    #let COUNT = min(MERGED, QUERIES - turn * MERGED)
+    workgroupBarrier();
+    if thread < SLICES * OCTETS {
+      #unroll q COUNT
+        let at = (q * SLICES + slice) * SUMS_STRIDE;
+        #unroll i 8
+          scratch[at + 8 * octet + i] = acc[turn * MERGED + q][i / 4][i % 4];
+        #end
+        if octet == 0 {
+          scratch[at + HEAD_SIZE] = state[turn * MERGED + q].x;
+          scratch[at + HEAD_SIZE + 1] = state[turn * MERGED + q].y;
+        }
+      #end
+    }
+    workgroupBarrier();
+    for (var task = thread; task < COUNT * HEAD_QUADS; task += THREADS) {
+      let first = task / HEAD_QUADS * SLICES * SUMS_STRIDE;
+      var merged = vec2f(NO_SCORE, 0);
+      var sum: vec4f;
+      #unroll i SLICES
+        merged.x = max(merged.x, scratch[first + i * SUMS_STRIDE + HEAD_SIZE]);
+      #end
+      #unroll i SLICES
+        let fade = exp2(scratch[first + i * SUMS_STRIDE + HEAD_SIZE] - merged.x);
+        let at = first + i * SUMS_STRIDE + task % HEAD_QUADS * 4;
+        merged.y += fade * scratch[first + i * SUMS_STRIDE + HEAD_SIZE + 1];
+        sum += fade * vec4f(scratch[at], scratch[at + 1], scratch[at + 2], scratch[at + 3]);
+      #end
+      heads[turn * MERGED * HEAD_QUADS + task] = sum;
+      if task % HEAD_QUADS == 0 {
+        states[turn * MERGED + task / HEAD_QUADS] = merged;
+      }
+    }
+  #end
+  workgroupBarrier();
+  finish_heads(thread, group.y, first_query, QUERIES, group.z, groups.z);
+}

@@ -1,0 +1,55 @@
+// Takes one token's QUERIES query heads, key and value from the QKV matmul's result into `heads`, in that order, with
+// the heads' norms, rotary embedding and the cache's rotation applied.
+
+#let STAGED_HEADS = QUERIES + 2
+#include attention/heads.wgsl
+
+#read qkv: array<vec4f> // [token][part][QKV_WIDTH]; keys start at column K_AT, values at V_AT
+#if ROTARY_QUADS
+  #read rotary: array<vec4f> // [row][quad]: cos and sin of its first pair, then of its second
+#end
+#if HEAD_NORM
+  #read head_gains: array<vec4f> // for queries, then for keys
+#end
+
+fn projected(token: u32, quad: u32) -> vec4f {
+  var sum = qkv[token * PARTS * (QKV_WIDTH / 4) + quad];
+  #unroll part PARTS - 1
+    sum += qkv[(token * PARTS + part + 1) * (QKV_WIDTH / 4) + quad];
+  #end
+  return sum;
+}
+
+// Every thread calls it; it ends with a barrier.
+fn project(thread: u32, token: u32, rotary_row: u32, first_query: u32) {
+  let kv_head = first_query / GROUP;
+  for (var i = thread; i < STAGED_HEADS * HEAD_QUADS; i += THREADS) {
+    let head = i / HEAD_QUADS;
+    let quad = i % HEAD_QUADS;
+    let kv_start = select(u32(V_AT / 4), u32(K_AT / 4), head == QUERIES) + kv_head * HEAD_QUADS;
+    let start = select(kv_start, (first_query + head) * HEAD_QUADS, head < QUERIES);
+    var x = projected(token, start + quad);
+    if head <= QUERIES {
+      #if HEAD_NORM
+        var squares: vec4f;
+        for (var j = 0u; j < HEAD_QUADS; j++) {
+          let other = projected(token, start + j);
+          squares += other * other;
+        }
+        x *= head_gains[head / QUERIES * HEAD_QUADS + quad] *
+             inverseSqrt(dot(squares, vec4f(1)) / HEAD_SIZE + bitcast<f32>(u32(EPSILON)));
+      #end
+      #if ROTARY_QUADS
+        if quad < ROTARY_QUADS {
+          let turn = rotary[rotary_row * ROTARY_QUADS + quad];
+          x = x * turn.xxzz + x.yxwz * turn.yyww * vec4f(-1, 1, -1, 1);
+        }
+      #end
+    }
+    heads[i] = x;
+  }
+  workgroupBarrier();
+  #if K_SPIN || V_SPIN
+    spin(thread, (1 - K_SPIN) * (QUERIES + 1), QUERIES + 1 + V_SPIN, false);
+  #end
+}

@@ -1,0 +1,195 @@
+// FlashAttention for steps with many tokens.
+//
+// A workgroup takes one KV head and a tile of up to ROWS *rows* of one sequence: a row is a token and one head of the
+// group, so that all of them share each key. It walks the keys, KEYS at a time. Keys and then values pass through
+// `staged` as f16, and scores and weights through `scores`, where a thread takes one segment of a row.
+//
+// Weights are relative to a score that is raised only once some row has outgrown it by 2^HEADROOM, because the sums
+// may live in opaque matrices that can be rescaled only through `scores`.
+//
+// attention/PRODUCTS.wgsl gives the two matrix products:
+//   key_slot(key)               the row of `staged` that a key takes
+//   put_weights(at, i, octet)   stores weights 8i to 8i + 7 of the segment whose scores start at scores[at]
+//   #use start_products()       declares the sums
+//   #use score()                queries times staged keys, into `scores`
+//   #use accumulate()           weights times staged values, onto the sums
+//   #use spill(piece), fill(piece)   KEYS channels of the sums, to and from `scores`
+
+#let WRITES_CACHE = 0
+#let HEADROOM = 10
+#let SEGMENTS = THREADS / ROWS
+#let SEGMENT_QUADS = KEYS / SEGMENTS / 4
+#let SCORES_STRIDE = KEYS / 4 + 1 // odd, against bank conflicts
+#let STAGED_STRIDE = HEAD_SIZE / 8 + 1
+#let LOADS = ceil_div(KEYS * HEAD_SIZE / 8, THREADS)
+#let PIECES = ceil_div(HEAD_SIZE, KEYS)
+#require THREADS % KEYS == 0 && 64 % KEYS == 0 && SEGMENT_QUADS % 2 == 0
+
+#include attention/PRODUCTS.wgsl
+#include attention/cache.wgsl
+#include attention/softmax.wgsl
+
+#read tiles: array<vec2u> // first row, and the one after the last
+#read queries: array<vec4u>
+
+var<workgroup> staged: array<vec4u, KEYS * STAGED_STRIDE>;
+var<workgroup> scores: array<vec4u, ROWS * SCORES_STRIDE>;
+var<workgroup> per_segment: array<f32, THREADS>;
+var<workgroup> outgrown: u32; // 1 + the first key of the last step in which that happened
+
+#macro fetch(side, start)
+  let page = page_of(sequence, start);
+  #unroll i LOADS
+    side##_loaded[i] = side##_load(page, group.x, (start) + thread % KEYS, my_octet(thread, i));
+  #end
+#end
+
+#macro stage(side)
+  #unroll i LOADS
+    let octet = my_octet(thread, i);
+    staged[key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_halves(side##_loaded[i], octet);
+  #end
+#end
+
+#macro weigh()
+  added = 0;
+  #unroll i SEGMENT_QUADS / 2
+    let weights = mat2x4f(exp2(mine[2 * i] - state.x), exp2(mine[2 * i + 1] - state.x));
+    added += dot(weights[0] + weights[1], vec4f(1));
+    put_weights(my_scores, i, weights);
+  #end
+#end
+
+fn my_octet(thread: u32, i: u32) -> u32 {
+  return min(i * (THREADS / KEYS) + thread / KEYS, OCTETS - 1);
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: vec3u,
+        #if PRODUCTS == "matrix"
+          @builtin(subgroup_id) subgroup: u32,
+        #end
+        @builtin(local_invocation_index) thread: u32) {
+  let rows = tiles[group.y];
+  let sequence = tokens[rows.x / GROUP].sequence;
+  let first_key = tokens[rows.x / GROUP].first_key;
+  let end_key = tokens[(rows.y - 1) / GROUP].end_key;
+  let first_query = (FIRST_KV_HEAD + group.x) * head_stride(arrayLength(&queries)) + rows.x * OCTETS;
+
+  let row = rows.x + thread % ROWS;
+  let token = tokens[min(row, rows.y - 1) / GROUP];
+  let my_end = select(0, token.end_key, row < rows.y);
+  let my_scores = thread % ROWS * SCORES_STRIDE + thread / ROWS * SEGMENT_QUADS;
+  var state = vec2f(NO_SCORE, 0); // the row's score, and this segment's sum of weights
+  #use start_products()
+
+  let begin = (first_key / KEYS + group.z) * KEYS;
+  var k_loaded: array<k_Octet, LOADS>;
+  var v_loaded: array<v_Octet, LOADS>;
+  if begin < end_key {
+    #use fetch(k, begin)
+  }
+  outgrown = 0;
+  start_codings(thread);
+  workgroupBarrier();
+
+  for (var start = begin; start < end_key; start += groups.z * KEYS) {
+    #use stage(k)
+    {
+      #use fetch(v, start)
+    }
+    workgroupBarrier();
+    #use score()
+    workgroupBarrier();
+
+    var mine: array<vec4f, SEGMENT_QUADS>;
+    #unroll i SEGMENT_QUADS
+      let products = bitcast<vec4f>(scores[my_scores + i]);
+      mine[i] = vec4f(score_of(products.x), score_of(products.y), score_of(products.z), score_of(products.w));
+    #end
+    if start + KEYS > my_end || start < token.first_key {
+      #unroll i SEGMENT_QUADS
+        let keys = start + (thread / ROWS * SEGMENT_QUADS + i) * 4 + vec4u(0, 1, 2, 3);
+        mine[i] = select(vec4f(MASKED), mine[i], (keys < vec4u(my_end)) & (keys >= vec4u(token.first_key)));
+      #end
+    }
+    var tops = mine[0];
+    #unroll i SEGMENT_QUADS
+      tops = max(tops, mine[i]);
+    #end
+    let top = max(max(tops.x, tops.y), max(tops.z, tops.w));
+    if top > state.x + HEADROOM {
+      outgrown = start + 1;
+    }
+    var added: f32;
+    #use weigh()
+
+    // A weight of zero would not hide a stale NaN.
+    if start + thread % KEYS >= end_key || start + thread % KEYS < first_key {
+      v_loaded = array<v_Octet, LOADS>();
+    }
+    #use stage(v)
+    if start + groups.z * KEYS < end_key {
+      #use fetch(k, start + groups.z * KEYS)
+    }
+
+    if workgroupUniformLoad(&outgrown) == start + 1 {
+      per_segment[thread] = top;
+      workgroupBarrier();
+      var raised = state.x;
+      #unroll i SEGMENTS
+        raised = max(raised, per_segment[i * ROWS + thread % ROWS]);
+      #end
+      let fade = exp2(state.x - raised);
+      state = vec2f(raised, state.y * fade);
+      if start != begin {
+        #unroll piece PIECES
+          #use spill(piece)
+          workgroupBarrier();
+          #unroll i SEGMENT_QUADS
+            scores[my_scores + i] = bitcast<vec4u>(bitcast<vec4f>(scores[my_scores + i]) * fade);
+          #end
+          workgroupBarrier();
+          #use fill(piece)
+          workgroupBarrier();
+        #end
+      }
+      #use weigh()
+      workgroupBarrier();
+    }
+    state.y += added;
+    #use accumulate()
+    workgroupBarrier();
+  }
+
+  per_segment[thread] = state.y;
+  workgroupBarrier();
+  state.y = 0;
+  #unroll i SEGMENTS
+    state.y += per_segment[i * ROWS + thread % ROWS];
+  #end
+  let head = (FIRST_KV_HEAD + group.x) * GROUP + row % GROUP;
+  #unroll piece PIECES
+    #use spill(piece)
+    workgroupBarrier();
+    #let UNITS = min(KEYS, HEAD_SIZE - piece * KEYS) / 16
+    for (var unit = thread / ROWS; unit < UNITS && row < rows.y; unit += SEGMENTS) {
+      var sums: mat4x4f;
+      #unroll i 4
+        sums[i] = bitcast<vec4f>(scores[thread % ROWS * SCORES_STRIDE + 4 * unit + i]);
+      #end
+      #if SPLIT
+        let at = partial_at(row / GROUP, head, group.z, groups.z);
+        #unroll i 4
+          partials[at + piece * KEYS / 4 + 4 * unit + i] = sums[i];
+        #end
+        if piece == 0 && unit == 0 {
+          partials[at + HEAD_QUADS] = vec4f(state, 0, 0);
+        }
+      #else
+        emit_average(row / GROUP, head, piece * KEYS / 16 + unit, sums, state);
+      #end
+    }
+    workgroupBarrier();
+  #end
+}

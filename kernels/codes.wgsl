@@ -1,0 +1,71 @@
+// Small integer codes, four to a u32 with the first in the low byte: turning them into numbers, and choosing them.
+// Weights and KV caches both go through here.
+
+// OR-ing a byte into the f16 bits of 1024 gives 1024 + byte, more cheaply than a conversion does.
+fn plus_1024(codes: u32) -> vec2u {
+  return (vec2u(codes, codes >> 8) & vec2u(0x00ff00ff)) | vec2u(0x64006400);
+}
+
+fn floats_plus_1024(codes: u32) -> vec4f {
+  let pairs = plus_1024(codes);
+  return vec4f(unpack2x16float(pairs.x), unpack2x16float(pairs.y)).xzyw;
+}
+
+fn pack_codes(codes: vec4f) -> u32 {
+  return dot(vec4u(codes), vec4u(1, 0x100, 0x10000, 0x1000000));
+}
+
+fn reciprocal(scale: f32) -> f32 {
+  return select(1.0 / scale, 0.0, abs(scale) < 1e-36);
+}
+
+fn saturate_half(v: vec4f) -> vec4f {
+  return clamp(v, vec4f(-65504), vec4f(65504));
+}
+
+fn pack_halves(a: vec4f, b: vec4f) -> vec4u {
+  return vec4u(pack2x16float(a.xy), pack2x16float(a.zw), pack2x16float(b.xy), pack2x16float(b.zw));
+}
+
+fn unpack_halves(word: vec4u) -> mat2x4f {
+  return mat2x4f(vec4f(unpack2x16float(word.x), unpack2x16float(word.y)),
+                 vec4f(unpack2x16float(word.z), unpack2x16float(word.w)));
+}
+
+// What a scale is chosen from: the least and greatest value of a group, and its sum of squares.
+struct Spread { least: f32, greatest: f32, squares: f32 }
+
+fn widen_spread(spread: Spread, v: vec4f) -> Spread {
+  let low = min(v.xy, v.zw);
+  let high = max(v.xy, v.zw);
+  return Spread(min(spread.least, min(low.x, low.y)), max(spread.greatest, max(high.x, high.y)),
+                spread.squares + dot(v, v));
+}
+
+// A coding NAME has NAME_scale, NAME_encode for values already divided by the scale, and NAME_levels, its inverse.
+
+// q8: 128 + the nearest multiple of the scale.
+fn q8_scale(spread: Spread, count: f32) -> f32 {
+  return max(-spread.least, spread.greatest) / 127;
+}
+
+fn q8_encode(v: vec4f) -> u32 {
+  return pack_codes(clamp(round(v), vec4f(-127), vec4f(127)) + 128);
+}
+
+fn q8_levels(codes: u32) -> vec4f {
+  return floats_plus_1024(codes) - 1152;
+}
+
+// q4: 8 + the nearest multiple. The scale's sign gives the extreme value the level -8, which has no opposite.
+fn q4_scale(spread: Spread, count: f32) -> f32 {
+  return select(spread.least, spread.greatest, spread.greatest > -spread.least) / -8;
+}
+
+fn q4_encode(v: vec4f) -> u32 {
+  return pack_codes(clamp(floor(v + 8.5), vec4f(0), vec4f(15)));
+}
+
+fn q4_levels(codes: u32) -> vec4f {
+  return floats_plus_1024(codes) - 1032;
+}

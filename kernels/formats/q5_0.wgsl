@@ -1,0 +1,3 @@
+#let ZERO = 16
+#let OFFSETS = 0
+#include formats/legacy.wgsl

@@ -1,0 +1,3 @@
+#let ZERO = 0
+#let OFFSETS = 1
+#include formats/legacy.wgsl

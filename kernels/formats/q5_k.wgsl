@@ -1,0 +1,1 @@
+#include formats/q4_k.wgsl

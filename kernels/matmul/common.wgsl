@@ -1,0 +1,133 @@
+// What every matmul kernel shares: reading the operand, and what becomes of the products.
+//
+// The shard has ROWS rows of COLS columns; its results start at column FIRST_COLUMN of rows that are RESULT_WIDTH wide.
+// The operand has form IN: see operand.wgsl. EPILOGUE is one of
+//   store  result[token][part][column] = product + bias, for each of the PARTS ranges that the columns are split into
+//   add    result[token][column] += product + bias; with GAINS, also emits that sum as a deferred operand
+//   gate   emits silu(gate) * product. With PAIRED, gate and up panels alternate; else the gates are in `result`.
+//
+// The kernel gives product(slot, quad): four finished sums of the tile's rows, for the token that it keeps in `slot`.
+
+#include codes.wgsl
+#include operand.wgsl
+#include weights/read.wgsl
+
+#let EMITS = EPILOGUE == "gate" || GAINS
+#let QUADS = EMITS ? 4 : 1               // that one thread finishes: a span
+#let SPAN_ROWS = PAIRED ? 32 : 4 * QUADS // of the matrix
+
+#read input: array<vec4u>
+#if !PAIRED
+  #write result: array<vec4f>
+#end
+#if BIAS
+  #read bias: array<vec4f>
+#end
+#if GAINS
+  #read gains: array<vec4f>
+#end
+#if EMITS
+  #include emit.wgsl
+  #if OUT == "f16"
+    #read row_lengths: vec2f // the greatest squared length of a row of gate, and of up
+  #end
+#end
+
+fn input_at(token: u32, word: u32) -> u32 {
+  return operand_word(token, word, IN_WORDS, IN_TILE);
+}
+
+#if IN == "q8"
+  // 32 weights or activations: two words of codes, and what scales them.
+  struct Coded { codes: array<vec4u, 2>, scales: vec4f }
+
+  fn coded_weights(block: Block) -> Coded {
+    var coded: Coded;
+    #unroll quad 8
+      coded.codes[quad / 4][quad % 4] = block_codes(block, quad);
+    #end
+    coded.scales = vec4f(affine(block.field, block.common_field), 0);
+    return coded;
+  }
+
+  fn coded_input(token: u32, index: u32) -> Coded {
+    return Coded(array(input[input_at(token, 2 * index)], input[input_at(token, 2 * index + 1)]),
+                 bitcast<vec4f>(input[input_at(token, 2 * BLOCKS + index)]));
+  }
+
+  fn add_coded(sum: f32, w: Coded, x: Coded) -> f32 {
+    var total = sum;
+    #unroll side 2
+      var codes = 0i;
+      #unroll i 4
+        codes += dot4I8Packed(w.codes[side][i], x.codes[side][i]);
+      #end
+      #if ZERO && !SIGN
+        total += w.scales[side] * fma(f32(codes), x.scales[2 * side], -ZERO * x.scales[2 * side + 1]);
+      #else
+        total += w.scales[side] * (f32(codes) * x.scales[2 * side]);
+      #end
+    #end
+    #if OFFSETS
+      total += w.scales.z * (x.scales.y + x.scales.w);
+    #end
+    return total;
+  }
+#end
+
+// A span's place, and what it reads from memory. A kernel that is short of time starts this before its sums.
+struct Span { token: u32, column: u32, at: u32, base: array<vec4f, QUADS>, gains: array<vec4f, QUADS> }
+
+fn start_span(token: u32, row: u32, part: u32) -> Span {
+  var span: Span;
+  span.token = token;
+  span.column = FIRST_COLUMN + row / (1 + PAIRED);
+  span.at = (token * PARTS + part) * (RESULT_WIDTH / 4) + span.column / 4;
+  #unroll i QUADS
+    #if EPILOGUE != "store" && !PAIRED
+      span.base[i] = result[span.at + i];
+    #end
+    #if BIAS
+      span.base[i] += select(vec4f(), bias[span.column / 4 + i], part == 0);
+    #end
+    #if GAINS
+      span.gains[i] = gains[span.column / 4 + i];
+    #end
+  #end
+  return span;
+}
+
+fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
+  #if IN == "f16"
+    let tail = bitcast<vec4f>(input[input_at(span.token, IN_TAIL)]);
+    let factor = tail.x;
+  #else
+    let factor = deferred_factor;
+  #end
+  var v: array<vec4f, QUADS>;
+  #unroll i QUADS
+    v[i] = product(slot, index * (SPAN_ROWS / 4) + 4 * PAIRED + i) * factor;
+    #if EPILOGUE == "gate"
+      #if PAIRED
+        let gate = product(slot, index * 8 + i) * factor;
+      #else
+        let gate = span.base[i];
+      #end
+      v[i] *= gate / (1 + exp(min(-gate, vec4f(80))));
+    #else
+      v[i] += span.base[i];
+      result[span.at + i] = v[i];
+    #end
+  #end
+  #if EMITS
+    let unit = Unit(v[0], v[1], v[2], v[3]);
+    #if GAINS
+      emit_deferred(span.token, span.column / 16, unit, Unit(span.gains[0], span.gains[1], span.gains[2], span.gains[3]));
+    #elif OUT == "f16"
+      // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |silu(g) u| <= |x|^2 |gate row| |up row|.
+      emit(span.token, span.column / 16, unit, tail.y * sqrt(row_lengths.x) * sqrt(row_lengths.y));
+    #else
+      emit(span.token, span.column / 16, unit, 0);
+    #end
+  #end
+}

@@ -1,0 +1,124 @@
+// Tiled matmul in which each thread keeps a small tile of sums: on packed int8 dot products for a q8 operand, and on
+// plain floats otherwise. A thread takes every ACROSS_TOKENS-th token, and every ACROSS_ROWS-th group of four rows.
+
+#let PIECE = ACROSS_TOKENS
+#include matmul/tile.wgsl
+
+#let MY_TOKENS = TILE_TOKENS / ACROSS_TOKENS
+#let MY_ROWS = TILE_ROWS / ACROSS_ROWS
+#let WORDS = IN == "q8" ? 3 : 8 // of a block, decoded
+#let INPUT_AT = STEP * WORDS * TILE_ROWS
+#let INPUT_LOADS = ceil_div(TILE_TOKENS * STEP * WORDS, THREADS)
+#require MY_ROWS % 4 == 0
+
+// [word of the step][row], then [word of the step][token].
+var<workgroup> tile: array<vec4u, max(INPUT_AT + STEP * WORDS * TILE_TOKENS, PIECE * SUMS_STRIDE)>;
+
+fn piece_token(piece: u32, slot: u32) -> u32 {
+  return piece * ACROSS_TOKENS + slot;
+}
+
+// Rows are stored so that neighbouring threads read neighbouring words.
+fn row_slot(row: u32) -> u32 {
+  return row % 4 * (TILE_ROWS / 4) + row / 4;
+}
+
+fn input_task(place: Place, i: u32) -> u32 {
+  return (i * THREADS + place.thread) % (TILE_TOKENS * STEP * WORDS);
+}
+
+#macro fetch(step)
+  #use fetch_weights(step)
+  #unroll i INPUT_LOADS
+    let task = input_task(place, i);
+    let word = (step) * STEP * WORDS + task / TILE_TOKENS;
+    #if IN == "q8"
+      let source = select(word / 3 * 2 + word % 3, 2 * BLOCKS + word / 3, word % 3 == 2);
+    #else
+      let source = word;
+    #end
+    words[i] = input[input_at(place.token + task % TILE_TOKENS, source)];
+  #end
+#end
+
+#if IN == "q8"
+  fn staged(at: u32, stride: u32) -> Coded {
+    return Coded(array(tile[at], tile[at + stride]), bitcast<vec4f>(tile[at + 2 * stride]));
+  }
+#end
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
+  let place = Place(thread, group.x * TILE_TOKENS, group.y * TILE_ROWS, group.z);
+  let corner = vec2u(thread / ACROSS_ROWS, thread % ACROSS_ROWS);
+  let last = first_step(group.z + 1) - 1;
+
+  var acc: array<array<f32, MY_ROWS>, MY_TOKENS>;
+  var blocks: array<Block, WEIGHT_LOADS>;
+  var words: array<vec4u, INPUT_LOADS>;
+  #use fetch(first_step(group.z))
+  for (var step = first_step(group.z); step <= last; step++) {
+    #unroll i WEIGHT_LOADS
+      let task = weight_task(place, i);
+      let at = task.y * WORDS * TILE_ROWS + row_slot(task.x);
+      if has_weight_task(place, i) {
+        #if IN == "q8"
+          let coded = coded_weights(blocks[i]);
+          tile[at] = coded.codes[0];
+          tile[at + TILE_ROWS] = coded.codes[1];
+          tile[at + 2 * TILE_ROWS] = bitcast<vec4u>(coded.scales);
+        #else
+          #unroll quad 8
+            tile[at + quad * TILE_ROWS] = bitcast<vec4u>(block_values(blocks[i], quad));
+          #end
+        #end
+      }
+    #end
+    #unroll i INPUT_LOADS
+      tile[INPUT_AT + input_task(place, i)] = words[i];
+    #end
+    workgroupBarrier();
+    #use fetch(min(step + 1, last))
+
+    #let JUMP = IN == "q8" ? 3 : 1
+    for (var word = 0u; word < STEP * WORDS; word += JUMP) {
+      let rows_at = word * TILE_ROWS + corner.y;
+      let tokens_at = INPUT_AT + word * TILE_TOKENS + corner.x;
+      #if IN == "q8"
+        var w: array<Coded, MY_ROWS>;
+      #else
+        var w: array<vec4f, MY_ROWS>;
+      #end
+      #unroll r MY_ROWS
+        let at = rows_at + row_slot(r / 4 * 4 * ACROSS_ROWS + r % 4);
+        #if IN == "q8"
+          w[r] = staged(at, TILE_ROWS);
+        #else
+          w[r] = bitcast<vec4f>(tile[at]);
+        #end
+      #end
+      #unroll t MY_TOKENS
+        #if IN == "q8"
+          let x = staged(tokens_at + t * ACROSS_TOKENS, TILE_TOKENS);
+          #unroll r MY_ROWS
+            acc[t][r] = add_coded(acc[t][r], w[r], x);
+          #end
+        #else
+          let x = bitcast<vec4f>(tile[tokens_at + t * ACROSS_TOKENS]);
+          #unroll r MY_ROWS
+            acc[t][r] = fma(w[r].w, x.w, fma(w[r].z, x.z, fma(w[r].y, x.y, fma(w[r].x, x.x, acc[t][r]))));
+          #end
+        #end
+      #end
+    }
+    workgroupBarrier();
+  }
+
+  #unroll t MY_TOKENS
+    #unroll r MY_ROWS / 4
+      tile[corner.x * SUMS_STRIDE + r * ACROSS_ROWS + corner.y] =
+          bitcast<vec4u>(vec4f(acc[t][4 * r], acc[t][4 * r + 1], acc[t][4 * r + 2], acc[t][4 * r + 3]));
+    #end
+    finish_piece(place, t);
+  #end
+}

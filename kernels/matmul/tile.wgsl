@@ -1,0 +1,69 @@
+// What the tiled kernels share. A workgroup computes TILE_TOKENS by TILE_ROWS sums over one part of the columns,
+// STEP blocks at a time. Its threads or subgroups form a grid of ACROSS_TOKENS by ACROSS_ROWS.
+//
+// The sums leave through `tile`, the workgroup memory that held the operands, PIECE tokens at a time.
+// The kernel gives piece_token(piece, slot): which of the tile's tokens that is.
+
+#include matmul/common.wgsl
+
+#let STEP = gcd(DEPTH, BLOCKS)
+#let STEPS = BLOCKS / STEP
+#let WEIGHT_LOADS = ceil_div(TILE_ROWS * STEP, THREADS) // blocks that a thread brings in for each step
+#let SUMS_STRIDE = TILE_ROWS / 4 + 1
+#let SPANS = TILE_ROWS / SPAN_ROWS
+#require PARTS <= STEPS
+
+struct Place { thread: u32, token: u32, row: u32, part: u32 }
+
+fn first_step(part: u32) -> u32 {
+  return part * STEPS / PARTS;
+}
+
+// The i-th block that this thread brings in: its row of the tile, and its block of the step.
+fn weight_task(place: Place, i: u32) -> vec2u {
+  let task = (i * THREADS + place.thread) % (TILE_ROWS * STEP);
+  return vec2u(task % TILE_ROWS, task / TILE_ROWS);
+}
+
+fn has_weight_task(place: Place, i: u32) -> bool {
+  return (i + 1) * THREADS <= TILE_ROWS * STEP || i * THREADS + place.thread < TILE_ROWS * STEP;
+}
+
+#macro fetch_weights(step)
+  #unroll i WEIGHT_LOADS
+    let task = weight_task(place, i);
+    if has_weight_task(place, i) {
+      blocks[i] = load_block(min(place.row + task.x, ROWS - 1), (step) * STEP + task.y);
+    }
+  #end
+#end
+
+fn product(slot: u32, quad: u32) -> vec4f {
+  return bitcast<vec4f>(tile[slot * SUMS_STRIDE + quad]);
+}
+
+fn finish_piece(place: Place, piece: u32) {
+  workgroupBarrier();
+  // Neighbouring threads write neighbouring bytes: along a row of results, but across the tokens of an operand.
+  #let TURNS = ceil_div(PIECE * SPANS, THREADS)
+  #macro each_span()
+    let task = i * THREADS + place.thread;
+    let slot = select(task / SPANS, task % PIECE, EMITS == 1);
+    let index = select(task % SPANS, task / PIECE, EMITS == 1);
+    let wanted = task < PIECE * SPANS && place.row + index * SPAN_ROWS < ROWS;
+  #end
+  var spans: array<Span, TURNS>; // all loads before any store, so that they overlap
+  #unroll i TURNS
+    #use each_span()
+    if wanted {
+      spans[i] = start_span(place.token + piece_token(piece, slot), place.row + index * SPAN_ROWS, place.part);
+    }
+  #end
+  #unroll i TURNS
+    #use each_span()
+    if wanted {
+      finish_span(spans[i], slot, index, 1);
+    }
+  #end
+  workgroupBarrier();
+}

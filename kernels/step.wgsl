@@ -1,0 +1,16 @@
+// What the host says about each token of a step. It mirrors dn_step_token in src/ops/step.h.
+
+struct Token {
+  id: u32,        // or FED + a slot: the token last sampled there, which the host has not seen yet
+  position: u32,  // in its sequence, where its key and value go
+  rotary: u32,    // row of the rotary table
+  sequence: u32,  // column of the page table
+  first_key: u32, // it attends to the keys from this one...
+  end_key: u32,   // ...up to before this one
+  splits: u32,    // workgroups that share those keys
+  unused: u32,
+}
+
+const FED = 0x80000000u;
+
+#read tokens: array<Token>

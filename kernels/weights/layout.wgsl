@@ -1,0 +1,75 @@
+// How a matrix of COLS columns lies on the GPU, and how its values are decoded.
+//
+// Rows go in panels of 16, columns in blocks of 32. A panel is up to four planes, each ordered by block and then by
+// row, so that neighbouring threads read neighbouring bytes whether they walk along rows or columns:
+//   low     16-byte words: the values, the 8-bit codes, or the codes' low 4 bits (value i, then i + 16, in byte i)
+//   high    the further 1 or 2 bits of 5- and 6-bit codes
+//   field   FIELD_BYTES from which the format takes a block's scale
+//   common  4 bytes that 8 blocks share, if COMMON
+//
+// A quantized format in formats/ sets ZERO and OFFSETS and gives affine(field, common): the scale of a block's first
+// and second half, and its offset. A value is scale * (code - ZERO) + offset.
+
+#let BLOCKS = ceil_div(COLS, 32)
+#let QUANTIZED = BITS <= 8
+#let LOW_WORDS = max(BITS / 4, 1)
+#let HIGH_U32S = BITS < 8 ? BITS - 4 : 0
+// Where the planes start, and a panel's size, in u32.
+#let HIGH_AT = 64 * BLOCKS * LOW_WORDS
+#let FIELD_AT = HIGH_AT + 16 * BLOCKS * HIGH_U32S
+#let COMMON_AT = FIELD_AT + 4 * BLOCKS * FIELD_BYTES
+#let PANEL_SIZE = COMMON_AT + 2 * BLOCKS * COMMON
+#default REPACKING = 0
+
+struct Block { low: array<vec4u, LOW_WORDS>, high: vec2u, field: u32, common_field: u32 }
+
+#include formats/FORMAT.wgsl
+
+fn low_at(row: u32, block: u32, word: u32) -> u32 {
+  return row / 16 * (PANEL_SIZE / 4) + (block * LOW_WORDS + word) * 16 + row % 16;
+}
+
+fn high_at(row: u32, block: u32, part: u32) -> u32 {
+  return row / 16 * PANEL_SIZE + HIGH_AT + (block * HIGH_U32S + part) * 16 + row % 16;
+}
+
+fn field_at(row: u32, block: u32) -> u32 {
+  return row / 16 * PANEL_SIZE + FIELD_AT + (block * 16 + row % 16) * FIELD_BYTES / 4;
+}
+
+fn common_at(row: u32, block: u32) -> u32 {
+  return row / 16 * PANEL_SIZE + COMMON_AT + block / 8 * 16 + row % 16;
+}
+
+// Callers pass a constant `quad`, which names values 4 * quad to 4 * quad + 3 of the block.
+#if QUANTIZED
+  // 8-bit codes are stored signed, for the packed dot product; the others are small enough to be either.
+  #let SIGN = BITS == 8 ? 0x80808080 : 0
+  #let HIGH_MASK = 0x10101010 * (2 * HIGH_U32S - 1)
+
+  fn block_codes(block: Block, quad: u32) -> u32 {
+    #if BITS == 8
+      return block.low[quad / 4][quad % 4];
+    #else
+      var codes = (block.low[0][quad % 4] >> (quad / 4 * 4)) & 0x0f0f0f0f;
+      #if HIGH_U32S
+        let bit = quad * HIGH_U32S;
+        let high = block.high[bit / 8];
+        codes |= select(high << (4 - min(bit % 8, 4)), high >> (max(bit % 8, 4) - 4), bit % 8 > 4) & HIGH_MASK;
+      #end
+      return codes;
+    #end
+  }
+
+  fn block_values(block: Block, quad: u32) -> vec4f {
+    let map = affine(block.field, block.common_field);
+    let scale = map[quad / 4];
+    let codes = floats_plus_1024(block_codes(block, quad) ^ SIGN);
+    #if OFFSETS
+      return (codes - (1024 + ZERO)) * scale + map.z;
+    #else
+      // Exact: the scale has at most 18 bits of mantissa, and 1024 + ZERO has at most 6.
+      return fma(codes, vec4f(scale), vec4f(-(1024 + ZERO) * scale));
+    #end
+  }
+#end

@@ -1,0 +1,12 @@
+// Copies a vector of norm weights or biases into f32. Its "rows" are single values.
+
+#include weights/source.wgsl
+
+#write vector: array<f32>
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u) {
+  if id.x < piece.rows {
+    vector[16 * piece.first_panel + id.x] = source_float(source_row(id.x));
+  }
+}

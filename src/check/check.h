@@ -1,0 +1,47 @@
+// Runs one kernel variant on seeded data, compares it with a plain C reference, and times it if asked.
+#pragma once
+
+#include "check/rig.h"
+#include "ops/linear.h"
+
+// A norm, and the matmul that reads its operand.
+typedef struct {
+  dn_matmul_variant variant;
+  uint32_t parts;
+  dn_type type;
+  dn_type quant; // what floats are quantized to, or DN_F32
+  dn_form form;
+  uint32_t tokens, rows, cols;
+  dn_epilogue epilogue;
+  bool paired, bias;
+  bool deferred;    // for the vector kernel: its input is; and so is its output, if it adds
+  double magnitude; // of the residual's outliers and of the weights; zero means 1
+} dn_matmul_case;
+
+// Steps of attention, after the tokens before them have been written into a cache full of NaN bits.
+typedef struct {
+  dn_attention_choice choice;
+  uint32_t heads, kv_heads, head_size;
+  const dn_kv_type *k_type, *v_type;
+  struct {
+    uint32_t position, count;
+  } runs[3];       // one for each sequence; those with no tokens are left out
+  uint32_t splits; // zero: as the engine would choose
+  uint32_t parts, rotary_quads;
+  bool head_norm;
+  dn_form form;
+  double magnitude; // of queries and keys; zero means 1
+} dn_attention_case;
+
+typedef struct {
+  dn_gpu *gpu;
+  uint64_t seed;
+  uint64_t max_binding; // if not zero, a lower limit than the device's
+  double warm_up;       // seconds to run before timing; zero: do not time
+} dn_trial;
+
+bool dn_check_matmul(const dn_trial *trial, const dn_matmul_case *c, dn_verdict *verdict, dunlin_error *err);
+bool dn_check_attention(const dn_trial *trial, const dn_attention_case *c, dn_verdict *verdict, dunlin_error *err);
+
+// Starts `ops` for a trial.
+void dn_trial_start(const dn_trial *trial, dn_ops *ops);

@@ -1,0 +1,37 @@
+#include "engine/engine.h"
+
+static void run_chunk(dn_engine *engine, dn_evaluation *e) {
+  dn_decoder *decoder = &engine->decoder;
+  uint32_t count = (uint32_t)DN_MIN(e->count - e->computed, decoder->options.chunk);
+  dn_step_clear(&decoder->step);
+  dn_decoder_add_run(decoder, dn_scheduler_lend_pages(&engine->scheduler), (uint32_t)e->computed, e->ids + e->computed,
+                     count, e->count);
+  dn_decoder_run_body(decoder);
+  e->chunk_start = e->computed;
+  e->computed += count;
+}
+
+void dn_evaluation_request(dn_engine *engine, dn_evaluation *e) {
+  dn_decoder *decoder = &engine->decoder;
+  dn_step *step = &decoder->step;
+  dn_gpu *gpu = decoder->ops.gpu;
+  if (!engine->logits.buffer)
+    engine->logits =
+        dn_gpu_buffer(gpu, DN_BUFFER_READBACK, sizeof(float) * step->limits.rows * decoder->sampler.stride);
+  dn_gpu_unmap(engine->logits.buffer);
+  if (e->end == e->computed) run_chunk(engine, e);
+
+  e->first = e->end;
+  e->end = DN_MIN(e->first + step->limits.rows, e->computed);
+  step->shape.counts[DN_ROWS] = 0;
+  for (size_t i = e->first; i < e->end; i++)
+    dn_step_add_row(step, (uint32_t)(i - e->chunk_start), 0, &(dunlin_sampling){0});
+  dn_gpu_write(gpu, step->on_gpu.rows, step->rows, (e->end - e->first) * sizeof *step->rows);
+  dn_decoder_run_head(decoder);
+  dn_gpu_read(gpu, engine->logits, decoder->sampler.logits);
+}
+
+const float *dn_evaluation_row(const dn_engine *engine, const dn_evaluation *e, size_t position) {
+  const float *logits = dn_gpu_mapped(engine->logits.buffer);
+  return logits ? logits + (position - e->first) * engine->decoder.sampler.stride : NULL;
+}

@@ -1,0 +1,35 @@
+// What the files that call Dawn share.
+#pragma once
+
+#include <stdatomic.h>
+#include <webgpu/webgpu.h>
+
+#include "gpu/gpu.h"
+
+struct dn_gpu {
+  WGPUInstance instance;
+  WGPUDevice device;
+  WGPUQueue queue;
+  WGPUCommandEncoder encoder;  // open between the first command and dn_gpu_submit
+  WGPUComputePassEncoder pass; // open between dispatches
+  WGPUQuerySet timers;
+  WGPUBuffer times; // what they resolve into
+  dn_caps caps;
+  dn_shader_store store;
+
+  atomic_flag claimed; // Dawn can report a failure from one of its threads: the first to arrive writes `failure`
+  atomic_bool failed;
+  dunlin_error failure;
+
+  dn_arena arena; // the handles below
+  dn_buffer *buffers;
+  dn_pipeline *pipelines;
+  dn_group *groups;
+  dn_buf maps; // WGPUFutures of outstanding maps, oldest first
+};
+
+static inline WGPUStringView dn_view(const char *text) { return (WGPUStringView){text, WGPU_STRLEN}; }
+
+void dn_gpu_report(dn_gpu *gpu, dunlin_status status, const char *what, WGPUStringView detail);
+// Releases the buffers, pipelines and groups.
+void dn_gpu_release_objects(dn_gpu *gpu);

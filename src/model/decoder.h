@@ -1,0 +1,50 @@
+// A decoder on the GPU: its weights, cache and scratch, and its forward pass recorded as plans.
+#pragma once
+
+#include "model/weights.h"
+#include "ops/attention.h"
+#include "ops/sampler.h"
+
+typedef struct {
+  dn_type quant; // DN_F32: none
+  const dn_kv_type *k_type, *v_type;
+  uint32_t context, chunk, sequences;
+} dn_decoder_options;
+
+// The best tiles depend on the number of tokens, so there is a plan for each of a few ranges.
+typedef struct {
+  size_t count;
+  struct {
+    uint32_t max_tokens;
+    dn_plan plan;
+  } ranges[16];
+} dn_plans;
+
+// It holds pointers into itself, so it may not be moved.
+typedef struct {
+  const dn_description *description;
+  dn_decoder_options options; // with the chunk that fits
+  dn_ops ops;
+  dn_uploader uploader; // the host drives it before the first step
+  dn_weights weights;
+  dn_kv_cache *caches; // [layer]
+  dunlin_memory memory;
+  dn_step step;
+  dn_attention attention;
+  dn_sampler sampler;
+  dn_plans body; // from ids to the last residual
+  dn_plans head; // from there to the logits of the step's rows
+} dn_decoder;
+
+// With no `gpu` it only counts memory. Free it whether or not this succeeds.
+bool dn_decoder_create(dn_decoder *decoder, dn_gpu *gpu, const dn_caps *caps, const dn_description *description,
+                       const dn_decoder_options *options, dunlin_error *err);
+void dn_decoder_free(dn_decoder *decoder);
+
+// Adds a run to the step, for a sequence of `length` tokens in all.
+void dn_decoder_add_run(dn_decoder *decoder, const uint32_t *pages, uint32_t position, const uint32_t *ids,
+                        uint32_t count, size_t length);
+const dn_plan *dn_plan_for(const dn_plans *plans, uint32_t tokens);
+// Each encodes its plan for the step. The first also sends the step.
+void dn_decoder_run_body(dn_decoder *decoder);
+void dn_decoder_run_head(const dn_decoder *decoder);

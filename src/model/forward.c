@@ -1,0 +1,188 @@
+#include "model/forward.h"
+
+#include "ops/linear.h"
+
+// What a layer's four matmuls read.
+typedef struct {
+  dn_operand qkv, out, up, down;
+} operands;
+
+typedef struct {
+  dn_decoder *decoder;
+  const dn_description *d;
+  uint32_t room;                       // tokens times parts that `qkv` and `parts` hold
+  dn_slice residual, qkv, gate, parts; // f32
+  // Of the plan being recorded:
+  dn_plan *plan;
+  uint32_t min_tokens, max_tokens;
+  const operands *in;
+} recorder;
+
+// An operand's padding must stay zero, so each role keeps one form, which must suit its matrix in every layer.
+static operands create_operands(dn_decoder *decoder, uint32_t tokens) {
+  const dn_description *d = decoder->description;
+  bool qkv = true, out = true, up = true, down = true;
+  for (const dn_layer_weights *layer = decoder->weights.layers; layer < decoder->weights.layers + d->layer_count;
+       layer++) {
+    for (uint32_t i = 0; i < layer->qkv_count; i++) qkv &= dn_quantized(layer->qkv[i].matrix.type);
+    out &= dn_quantized(layer->out.type);
+    up &= dn_quantized(layer->up.type) && (!layer->gate.rows || dn_quantized(layer->gate.type));
+    down &= dn_quantized(layer->down.type);
+  }
+  dn_ops *ops = &decoder->ops;
+  const dn_caps *caps = &ops->caps;
+  return (operands){
+      dn_operand_create(ops, dn_choose_form(caps, tokens, qkv), tokens, d->width, true),
+      dn_operand_create(ops, dn_choose_form(caps, tokens, out), tokens, d->heads * d->head_size, false),
+      dn_operand_create(ops, dn_choose_form(caps, tokens, up), tokens, d->width, true),
+      dn_operand_create(ops, dn_choose_form(caps, tokens, down), tokens, d->ffn_width, false),
+  };
+}
+
+// A matmul of the plan's tokens. If `splits`, it may leave its result in parts.
+static dn_matmul_call matmul(const recorder *r, const char *label, const dn_matrix *matrix, const dn_operand *input,
+                             bool splits) {
+  dn_matmul_shape shape = {r->max_tokens, matrix->rows, matrix->cols, matrix->type, input->form, splits ? r->room : 0};
+  return (dn_matmul_call){label,
+                          DN_TOKENS,
+                          matrix,
+                          input,
+                          input->deferred ? r->d->norm_epsilon : 0,
+                          dn_choose_matmul(&r->decoder->ops.caps, shape)};
+}
+
+static dn_norm_call norm(const recorder *r, dn_slice gains, const dn_operand *output) {
+  return (dn_norm_call){r->residual, gains, r->d->width, r->d->norm_epsilon, r->parts, .output = output};
+}
+
+// residual += matrix * input + bias; next = norm(residual) * gains
+static void add_and_norm(const recorder *r, dn_matmul_call call, dn_slice gains, const dn_operand *next) {
+  bool split = call.choice.parts > 1;
+  call.epilogue = split ? DN_EPILOGUE_STORE : DN_EPILOGUE_ADD;
+  call.result = split ? r->parts : r->residual;
+  call.result_width = dn_padded(r->d->width);
+  if (next->deferred) {
+    call.gains = gains;
+    call.output = next;
+  }
+  dn_matmul(r->plan, &call);
+  if (next->deferred) return;
+  dn_norm_call rest = norm(r, gains, next);
+  rest.part_count = split ? call.choice.parts : 0;
+  dn_norm(r->plan, &rest);
+}
+
+static void record_attention(const recorder *r, const dn_layer_weights *layer, const dn_kv_cache *cache) {
+  dn_matmul_choice choice = {0}; // the first matrix is the largest, and the others must leave as many parts
+  for (uint32_t i = 0; i < layer->qkv_count; i++) {
+    dn_matmul_call qkv = matmul(r, "qkv", &layer->qkv[i].matrix, &r->in->qkv, true);
+    if (!i) choice = qkv.choice;
+    qkv.choice = choice;
+    qkv.result = r->qkv;
+    qkv.result_width = r->decoder->weights.qkv_width;
+    qkv.first_column = layer->qkv[i].column;
+    qkv.bias = layer->qkv_bias;
+    dn_matmul(r->plan, &qkv);
+  }
+  dn_attend(
+      r->plan, &r->decoder->attention,
+      &(dn_attention_call){cache, r->qkv, choice.parts, layer->head_gains, r->min_tokens, r->max_tokens, &r->in->out});
+  dn_matmul_call out = matmul(r, "out", &layer->out, &r->in->out, true);
+  out.bias = layer->out_bias;
+  add_and_norm(r, out, layer->ffn_gains, &r->in->up);
+}
+
+static void record_feed_forward(recorder *r, const dn_layer_weights *layer, dn_slice next_gains) {
+  uint32_t width = dn_padded(r->d->ffn_width);
+  if (layer->gate.rows) {
+    if (!r->gate.size)
+      r->gate = dn_ops_buffer(&r->decoder->ops, 4ULL * dn_token_room(r->decoder->options.chunk) * width);
+    dn_matmul_call gate = matmul(r, "gate", &layer->gate, &r->in->up, false);
+    gate.result = r->gate;
+    gate.result_width = width;
+    dn_matmul(r->plan, &gate);
+  }
+  dn_matmul_call up = matmul(r, layer->gate.rows ? "up" : "gate and up", &layer->up, &r->in->up, false);
+  up.epilogue = DN_EPILOGUE_GATE;
+  up.paired = !layer->gate.rows;
+  up.result = r->gate;
+  up.result_width = width;
+  up.row_lengths = layer->row_lengths;
+  up.output = &r->in->down;
+  dn_matmul(r->plan, &up);
+  add_and_norm(r, matmul(r, "down", &layer->down, &r->in->down, true), next_gains, &r->in->qkv);
+}
+
+static void record_body(recorder *r) {
+  const dn_decoder *decoder = r->decoder;
+  const dn_weights *weights = &decoder->weights;
+  dn_embed(r->plan, &decoder->step, &weights->embedding, decoder->sampler.latest, r->residual);
+  dn_norm_call first = norm(r, weights->layers->attention_gains, &r->in->qkv);
+  dn_norm(r->plan, &first);
+  for (uint32_t i = 0, count = r->d->layer_count; i < count; i++) {
+    const dn_layer_weights *layer = &weights->layers[i];
+    record_attention(r, layer, &decoder->caches[i]);
+    record_feed_forward(r, layer, i + 1 < count ? layer[1].attention_gains : weights->output_gains);
+  }
+}
+
+static dn_form head_form(const dn_decoder *decoder, uint32_t rows) {
+  return dn_choose_form(&decoder->ops.caps, rows, dn_quantized(decoder->weights.head.type));
+}
+
+static void record_head(const recorder *r) {
+  dn_decoder *decoder = r->decoder;
+  dn_operand input =
+      dn_operand_create(&decoder->ops, head_form(decoder, r->max_tokens), r->max_tokens, r->d->width, true);
+  dn_norm_call gather = norm(r, decoder->weights.output_gains, &input);
+  gather.gather = &decoder->step;
+  dn_norm(r->plan, &gather);
+  dn_matmul_call head = matmul(r, "head", &decoder->weights.head, &input, false);
+  head.axis = DN_ROWS;
+  head.result = decoder->sampler.logits;
+  head.result_width = decoder->sampler.stride;
+  dn_matmul(r->plan, &head);
+}
+
+// Starts the next plan, or returns false once the last covers `most` tokens.
+static bool next_range(recorder *r, dn_plans *plans, uint32_t most) {
+  uint32_t last = plans->count ? plans->ranges[plans->count - 1].max_tokens : 0;
+  if (last >= most) return false;
+  r->min_tokens = last + 1;
+  r->max_tokens = dn_next_range(&r->decoder->ops.tuning, last, most);
+  plans->ranges[plans->count].max_tokens = r->max_tokens;
+  r->plan = &plans->ranges[plans->count++].plan;
+  *r->plan = (dn_plan){&r->decoder->ops};
+  return true;
+}
+
+uint32_t dn_head_room(const dn_decoder *decoder, uint32_t rows) {
+  const dn_matrix *head = &decoder->weights.head;
+  uint32_t room = 0;
+  for (uint32_t tokens = 0; tokens < rows;) {
+    tokens = dn_next_range(&decoder->ops.tuning, tokens, rows);
+    dn_matmul_shape shape = {tokens, head->rows, head->cols, head->type, head_form(decoder, tokens)};
+    uint32_t tile = dn_choose_matmul(&decoder->ops.caps, shape).variant->tile_tokens;
+    room = DN_MAX(room, DN_ROUND_UP(tokens, tile));
+  }
+  return room;
+}
+
+void dn_record_forward(dn_decoder *decoder) {
+  dn_ops *ops = &decoder->ops;
+  uint32_t chunk = decoder->options.chunk;
+  recorder r = {decoder, decoder->description, dn_token_room(chunk)};
+  uint64_t row_bytes = 4ULL * dn_padded(r.d->width);
+  r.residual = dn_ops_buffer(ops, r.room * row_bytes);
+  if (chunk > DN_VECTOR_TOKENS) r.room = DN_MAX(r.room, ops->tuning.chunk / 2);
+  r.parts = dn_ops_buffer(ops, r.room * row_bytes);
+  r.qkv = dn_ops_buffer(ops, 4ULL * r.room * decoder->weights.qkv_width);
+
+  operands few = create_operands(decoder, DN_VECTOR_TOKENS), many = few;
+  if (chunk > DN_VECTOR_TOKENS) many = create_operands(decoder, chunk);
+  while (next_range(&r, &decoder->body, chunk)) {
+    r.in = r.max_tokens <= DN_VECTOR_TOKENS ? &few : &many;
+    record_body(&r);
+  }
+  while (next_range(&r, &decoder->head, decoder->step.limits.rows)) record_head(&r);
+}

@@ -1,0 +1,189 @@
+#include "ops/attention.h"
+
+const dn_kv_type dn_kv_types[] = {
+    {"f16", "half", 16},
+    {"q8_0", "q8", 8},
+    {"q4_0", "q4", 4, .spin = true},
+    {"int8", "q8", 8, .whole = true},
+    {"turbo4", "normal4", 4, .whole = true, .spin = true},
+};
+const size_t dn_kv_type_count = DN_COUNT(dn_kv_types);
+
+enum { MAX_SPLITS = 64, PARTIAL_ROOM = 512 };
+
+uint32_t dn_kv_bytes(const dn_kv_type *type, uint32_t head_size) {
+  uint32_t scales = type->bits == 16 ? 0 : type->whole ? 1 : DN_CEIL_DIV(head_size, 16 * type->bits);
+  return (head_size / 8 + scales) * type->bits;
+}
+
+static uint32_t group_of(const dn_attention_shape *shape) { return shape->heads / shape->kv_heads; }
+
+uint32_t dn_attention_tiles(const dn_attention_shape *shape, const dn_attention_choice *choice, dn_step_limits limits) {
+  return limits.tokens * group_of(shape) / choice->tiled.rows + limits.sequences;
+}
+
+dn_attention dn_attention_create(dn_ops *ops, const dn_attention_shape *shape, const dn_attention_choice *choice,
+                                 dn_step *step) {
+  uint64_t tokens = step->limits.tokens, head_size = shape->head_size;
+  dn_attention attention = {*shape, *choice, step};
+  attention.partial_room =
+      DN_MAX(DN_MAX(PARTIAL_ROOM, step->limits.sequences), shape->v_type->spin ? (uint32_t)tokens : 0);
+  attention.queries =
+      dn_ops_buffer(ops, (tokens * shape->heads + (uint64_t)choice->tiled.rows * shape->kv_heads) * head_size * 2);
+  attention.partials = dn_ops_buffer(ops, (uint64_t)attention.partial_room * shape->heads * (head_size + 4) * 4);
+  return attention;
+}
+
+static bool decodes(const dn_step *step) { return step->shape.counts[DN_TOKENS] == step->sequence_count; }
+
+// The last tiles of a causal run have the most keys, so they come first, and the short ones fill the gaps at the end.
+static uint32_t list_tiles(const dn_attention *attention) {
+  const dn_step *step = attention->step;
+  uint32_t group = group_of(&attention->shape), rows = attention->choice.tiled.rows, count = 0;
+  for (uint32_t end = step->shape.counts[DN_TOKENS], first = end; end; end = first) {
+    while (first && step->tokens[first - 1].sequence == step->tokens[end - 1].sequence) first--;
+    for (uint32_t i = DN_CEIL_DIV((end - first) * group, rows); i--;)
+      step->tiles[count++] =
+          (dn_step_tile){first * group + i * rows, DN_MIN(first * group + (i + 1) * rows, end * group)};
+  }
+  return count;
+}
+
+void dn_attention_prepare_as(const dn_attention *attention, uint32_t splits) {
+  dn_step *step = attention->step;
+  bool decode = decodes(step);
+  // Tiles emit a piece of a head at a time, so rotated values must pass through the merge, which sees all of it.
+  bool split = splits > 1 || (!decode && attention->shape.v_type->spin);
+  step->shape.conditions |= (decode ? DN_WHEN_DECODE : DN_WHEN_TILED) | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE);
+  step->shape.counts[DN_TILES] = decode ? 0 : list_tiles(attention);
+  step->shape.counts[DN_SPLITS] = splits;
+  for (uint32_t i = 0; i < step->shape.counts[DN_TOKENS]; i++) step->tokens[i].splits = splits;
+}
+
+// Keys are split when that gives idle cores work, and there are enough of them to pay for the merge.
+void dn_attention_prepare(const dn_attention *attention) {
+  const dn_step *step = attention->step;
+  const dn_attention_choice *choice = &attention->choice;
+  uint32_t tokens = step->shape.counts[DN_TOKENS], keys = 0;
+  for (uint32_t i = 0; i < tokens; i++) keys = DN_MAX(keys, step->tokens[i].end_key - step->tokens[i].first_key);
+  uint32_t groups, turns;
+  if (decodes(step)) {
+    groups = tokens * attention->shape.heads / choice->decode[1].queries;
+    turns = keys <= 3 * choice->decode[0].keys ? 1 : DN_CEIL_DIV(keys, choice->decode[1].keys);
+  } else {
+    groups = list_tiles(attention) * attention->shape.kv_heads;
+    turns = DN_CEIL_DIV(keys, 4 * choice->tiled.keys);
+  }
+  uint32_t splits = DN_MIN(2 * step->ops->tuning.cores / groups, DN_MIN(MAX_SPLITS, attention->partial_room / tokens));
+  splits = DN_MAX(DN_MIN(splits, turns), 1);
+  dn_attention_prepare_as(attention, DN_CEIL_DIV(turns, DN_CEIL_DIV(turns, splits)));
+}
+
+dn_kv_cache dn_kv_cache_create(dn_ops *ops, const dn_attention_shape *shape, uint32_t pages) {
+  uint64_t k_bytes = (uint64_t)pages * DN_PAGE_TOKENS * dn_kv_bytes(shape->k_type, shape->head_size);
+  uint64_t v_bytes = (uint64_t)pages * DN_PAGE_TOKENS * dn_kv_bytes(shape->v_type, shape->head_size);
+  dn_kv_cache cache = {(uint32_t)DN_MIN(DN_MAX(ops->caps.max_binding / DN_MAX(k_bytes, v_bytes), 1), shape->kv_heads)};
+  uint32_t count = DN_CEIL_DIV(shape->kv_heads, cache.shard_heads);
+  cache.shards = dn_ops_alloc(ops, count, sizeof *cache.shards);
+  for (uint32_t i = 0; cache.shards && i < count; i++) {
+    uint32_t heads = DN_MIN(cache.shard_heads, shape->kv_heads - i * cache.shard_heads);
+    cache.shards[i].k = dn_ops_buffer(ops, heads * k_bytes);
+    cache.shards[i].v = dn_ops_buffer(ops, heads * v_bytes);
+  }
+  return cache;
+}
+
+static void offer_common(dn_plan *plan, const dn_attention *attention) {
+  const dn_attention_shape *shape = &attention->shape;
+  dn_plan_set(plan, "ALL_HEADS=%u HEAD_SIZE=%u SCALE=%u V_SPIN=%d", shape->heads, shape->head_size,
+              dn_float_bits(shape->scale), shape->v_type->spin);
+  dn_plan_bind(plan, "tokens", attention->step->on_gpu.tokens);
+  dn_plan_bind(plan, "partials", attention->partials);
+  dn_plan_bind(plan, "queries", attention->queries);
+}
+
+// Returns the shard's number of heads.
+static uint32_t offer_cache(dn_plan *plan, const dn_attention *attention, const dn_kv_cache *cache, uint32_t first) {
+  const dn_attention_shape *shape = &attention->shape;
+  const dn_kv_type *k = shape->k_type, *v = shape->v_type;
+  uint32_t heads = DN_MIN(cache->shard_heads, shape->kv_heads - first);
+  offer_common(plan, attention);
+  dn_plan_set(plan, "FIRST_KV_HEAD=%u KV_HEADS=%u GROUP=%u SEQUENCES=%u", first, heads, group_of(shape),
+              attention->step->limits.sequences);
+  dn_plan_set(plan, "K_CODING=%s K_BITS=%u K_WHOLE=%d K_SPIN=%d V_CODING=%s V_BITS=%u V_WHOLE=%d", k->coding, k->bits,
+              k->whole, k->spin, v->coding, v->bits, v->whole);
+  dn_plan_bind(plan, "pages", attention->step->on_gpu.pages);
+  dn_plan_bind(plan, "k_cache", cache->shards[first / cache->shard_heads].k);
+  dn_plan_bind(plan, "v_cache", cache->shards[first / cache->shard_heads].v);
+  return heads;
+}
+
+static void offer_projection(dn_plan *plan, const dn_attention_shape *shape, const dn_attention_call *call) {
+  dn_plan_set(plan, "QKV_WIDTH=%u K_AT=%u V_AT=%u PARTS=%u ROTARY_QUADS=%u HEAD_NORM=%d EPSILON=%u", shape->qkv_width,
+              shape->k_at, shape->v_at, call->parts, shape->rotary_quads, call->head_gains.size != 0,
+              dn_float_bits(shape->epsilon));
+  dn_plan_bind(plan, "qkv", call->qkv);
+  dn_plan_bind(plan, "rotary", shape->rotary);
+  dn_plan_bind(plan, "head_gains", call->head_gains);
+}
+
+static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first,
+                       bool split) {
+  const dn_decode_variant *v = &attention->choice.decode[split];
+  uint32_t heads = offer_cache(plan, attention, call->cache, first) * group_of(&attention->shape);
+  offer_projection(plan, &attention->shape, call);
+  dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d WINDOWS=0", v->threads, v->keys,
+              v->queries, v->slices, v->merged, split);
+  if (!split) dn_plan_output(plan, call->output);
+  dn_launch launch = {"attention",
+                      {{DN_FIXED, heads / v->queries}, {DN_TOKENS}, {DN_SPLITS}},
+                      DN_WHEN_DECODE | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE)};
+  dn_plan_add(plan, "attention/decode.wgsl", launch);
+}
+
+static void add_append(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first) {
+  uint32_t heads = offer_cache(plan, attention, call->cache, first) * group_of(&attention->shape);
+  uint32_t queries = attention->choice.decode[1].queries;
+  offer_projection(plan, &attention->shape, call);
+  dn_plan_set(plan, "THREADS=64 QUERIES=%u", queries);
+  dn_launch launch = {"rotary and append", {{DN_FIXED, heads / queries}, {DN_TOKENS}}, DN_WHEN_TILED};
+  dn_plan_add(plan, "attention/append.wgsl", launch);
+}
+
+static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first,
+                      bool split) {
+  const dn_caps *caps = &plan->ops->caps;
+  const dn_tiled_variant *v = &attention->choice.tiled;
+  uint32_t heads = offer_cache(plan, attention, call->cache, first);
+  dn_plan_set(plan, "PRODUCTS=%s THREADS=%u ROWS=%u KEYS=%u SUBGROUPS=%u LANES=%u HOLD=%d SPLIT=%d",
+              v->matrix ? "matrix" : "threads", dn_tiled_threads(caps, v), v->rows, v->keys, v->workers, v->lanes,
+              v->hold, split);
+  dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
+  dn_plan_bind(plan, "tiles", attention->step->on_gpu.tiles);
+  if (!split) dn_plan_output(plan, call->output);
+  dn_launch launch = {"attention",
+                      {{DN_FIXED, heads}, {DN_TILES}, {DN_SPLITS}},
+                      DN_WHEN_TILED | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE)};
+  dn_plan_add(plan, "attention/tiled.wgsl", launch);
+}
+
+void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call) {
+  const dn_attention_shape *shape = &attention->shape;
+  for (uint32_t first = 0; call->cache->shards && first < shape->kv_heads; first += call->cache->shard_heads) {
+    if (call->min_tokens <= attention->step->limits.sequences) {
+      add_decode(plan, attention, call, first, false);
+      add_decode(plan, attention, call, first, true);
+    }
+    if (call->max_tokens > 1) {
+      add_append(plan, attention, call, first);
+      if (!shape->v_type->spin) add_tiled(plan, attention, call, first, false);
+      add_tiled(plan, attention, call, first, true);
+    }
+  }
+  uint32_t quads = shape->head_size / 4;
+  offer_common(plan, attention);
+  dn_plan_set(plan, "THREADS=%u", 256 / quads * quads);
+  dn_plan_output(plan, call->output);
+  dn_plan_add(plan, "attention/merge.wgsl",
+              (dn_launch){"merge", {{DN_FIXED, shape->heads}, {DN_TOKENS}}, DN_WHEN_SPLIT});
+}

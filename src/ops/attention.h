@@ -1,0 +1,68 @@
+// Attention over a paged KV cache, from the QKV matmul's result to the operand of the output matmul.
+#pragma once
+
+#include "ops/matrix.h"
+#include "ops/step.h"
+
+// How keys or values are stored: see kernels/attention/cache.wgsl.
+typedef struct {
+  const char *name, *coding;
+  uint32_t bits;
+  bool whole; // one scale for a head, not one for each 32 channels
+  bool spin;  // heads are rotated first
+} dn_kv_type;
+
+extern const dn_kv_type dn_kv_types[]; // the first is the default
+extern const size_t dn_kv_type_count;
+
+// Bytes that one head of one token takes.
+uint32_t dn_kv_bytes(const dn_kv_type *type, uint32_t head_size);
+
+typedef struct {
+  uint32_t heads, kv_heads, head_size; // a multiple of 16
+  float scale;
+  const dn_kv_type *k_type, *v_type;
+  uint32_t qkv_width, k_at, v_at; // columns of the QKV result
+  uint32_t rotary_quads;
+  dn_slice rotary; // [row][quad]: cos and sin of two pairs of neighbouring channels
+  float epsilon;   // of the heads' norms
+} dn_attention_shape;
+
+// What all layers share.
+typedef struct {
+  dn_attention_shape shape;
+  dn_attention_choice choice;
+  dn_step *step;
+  uint32_t partial_room; // tokens times splits
+  dn_slice queries, partials;
+} dn_attention;
+
+// How many tiles a step with these limits can have.
+uint32_t dn_attention_tiles(const dn_attention_shape *shape, const dn_attention_choice *choice, dn_step_limits limits);
+dn_attention dn_attention_create(dn_ops *ops, const dn_attention_shape *shape, const dn_attention_choice *choice,
+                                 dn_step *step);
+// Once a step has all its runs: chooses the kernel and the number of splits, and lists the tiles.
+void dn_attention_prepare(const dn_attention *attention);
+// The same with the number of splits given.
+void dn_attention_prepare_as(const dn_attention *attention, uint32_t splits);
+
+// One layer's cache: a list of shards of whole heads, each small enough for one binding.
+typedef struct {
+  uint32_t shard_heads; // of each but the last
+  struct {
+    dn_slice k, v;
+  } *shards;
+} dn_kv_cache;
+
+dn_kv_cache dn_kv_cache_create(dn_ops *ops, const dn_attention_shape *shape, uint32_t pages);
+
+typedef struct {
+  const dn_kv_cache *cache;
+  dn_slice qkv;
+  uint32_t parts;                  // of the QKV matmul
+  dn_slice head_gains;             // optional: the norms of query and key heads
+  uint32_t min_tokens, max_tokens; // of the steps that the plan is for
+  const dn_operand *output;
+} dn_attention_call;
+
+void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call);

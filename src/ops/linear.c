@@ -1,0 +1,60 @@
+#include "ops/linear.h"
+
+void dn_embed(dn_plan *plan, const dn_step *step, const dn_matrix *table, dn_slice latest, dn_slice residual) {
+  for (uint32_t first = 0; first < table->rows; first += table->shard_rows) {
+    uint32_t rows = dn_plan_shard(plan, table, first);
+    dn_plan_set(plan, "FIRST_ROW=%u ROWS=%u", first, rows);
+    dn_plan_bind(plan, "tokens", step->on_gpu.tokens);
+    dn_plan_bind(plan, "latest", latest);
+    dn_plan_bind(plan, "residual", residual);
+    dn_plan_add(plan, "embed.wgsl", (dn_launch){"embed", {{DN_TOKENS}}});
+  }
+}
+
+void dn_norm(dn_plan *plan, const dn_norm_call *call) {
+  dn_plan_set(plan, "WIDTH=%u EPSILON=%u PARTS=%u GATHER=%d", call->width, dn_float_bits(call->epsilon),
+              call->part_count, call->gather != NULL);
+  dn_plan_bind(plan, "residual", call->residual);
+  dn_plan_bind(plan, "gains", call->gains);
+  dn_plan_bind(plan, "parts", call->parts);
+  if (call->gather) dn_plan_bind(plan, "rows", call->gather->on_gpu.rows);
+  dn_plan_output(plan, call->output);
+  dn_plan_add(plan, "norm.wgsl", (dn_launch){"norm", {{call->gather ? DN_ROWS : DN_TOKENS}}});
+}
+
+static void set_variant(dn_plan *plan, const dn_matmul_variant *v) {
+  const dn_caps *caps = &plan->ops->caps;
+  dn_plan_set(plan,
+              "THREADS=%u TILE_TOKENS=%u TILE_ROWS=%u ACROSS_TOKENS=%u ACROSS_ROWS=%u DEPTH=%u STAGES=%u DIRECT=%d",
+              dn_matmul_threads(caps, v), v->tile_tokens, v->tile_rows, v->across_tokens, v->across_rows, v->depth,
+              v->stages, v->direct);
+  dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
+}
+
+void dn_matmul(dn_plan *plan, const dn_matmul_call *call) {
+  static const char *const kernels[] = {"matmul/vector.wgsl", "matmul/matrix.wgsl", "matmul/threads.wgsl"};
+  static const char *const epilogues[] = {"store", "add", "gate"};
+  const dn_matrix *matrix = call->matrix;
+  const dn_matmul_variant *v = call->choice.variant;
+  uint32_t tile_rows = v->tile_rows * (v->kernel == DN_MATMUL_VECTOR && call->paired ? 2 : 1);
+  for (uint32_t first = 0; first < matrix->rows; first += matrix->shard_rows) {
+    uint32_t rows = dn_plan_shard(plan, matrix, first);
+    set_variant(plan, v);
+    dn_plan_set(plan, "ROWS=%u PARTS=%u EPSILON=%u FIRST_COLUMN=%u RESULT_WIDTH=%u", rows, call->choice.parts,
+                dn_float_bits(call->epsilon), call->first_column + first / (call->paired ? 2 : 1), call->result_width);
+    dn_plan_set(plan, "EPILOGUE=%s PAIRED=%d BIAS=%d GAINS=%d", epilogues[call->epilogue], call->paired,
+                call->bias.size != 0, call->gains.size != 0);
+    dn_plan_input(plan, call->input);
+    if (call->output) dn_plan_output(plan, call->output);
+    dn_plan_bind(plan, "result", call->result);
+    dn_plan_bind(plan, "bias", call->bias);
+    dn_plan_bind(plan, "gains", call->gains);
+    dn_plan_bind(plan, "row_lengths", call->row_lengths);
+    dn_launch launch = {
+        call->label,
+        {{call->axis, v->tile_tokens}, {DN_FIXED, DN_CEIL_DIV(rows, tile_rows)}, {DN_FIXED, call->choice.parts}},
+        .flops = 2ULL * rows * matrix->cols,
+        .bytes = dn_matrix_bytes(matrix, rows)};
+    dn_plan_add(plan, kernels[v->kernel], launch);
+  }
+}

@@ -1,0 +1,40 @@
+// The operators along the residual stream: embedding, norm and matmul. Each call records its dispatches in a plan.
+#pragma once
+
+#include "ops/matrix.h"
+#include "ops/step.h"
+
+// Writes each token's row of `table` into `residual`. `latest` holds the tokens that are fed back.
+void dn_embed(dn_plan *plan, const dn_step *step, const dn_matrix *table, dn_slice latest, dn_slice residual);
+
+typedef struct {
+  dn_slice residual, gains;
+  uint32_t width;
+  float epsilon;
+  dn_slice parts; // results of a split matmul, which are added to the residual first
+  uint32_t part_count;
+  const dn_step *gather; // if set, only the tokens of its rows
+  const dn_operand *output;
+} dn_norm_call;
+
+void dn_norm(dn_plan *plan, const dn_norm_call *call);
+
+// See kernels/matmul/common.wgsl.
+typedef enum { DN_EPILOGUE_STORE, DN_EPILOGUE_ADD, DN_EPILOGUE_GATE } dn_epilogue;
+
+typedef struct {
+  const char *label;
+  dn_axis axis; // that counts the tokens
+  const dn_matrix *matrix;
+  const dn_operand *input;
+  float epsilon; // of a deferred input's norm
+  dn_matmul_choice choice;
+  dn_epilogue epilogue;
+  dn_slice result;
+  uint32_t result_width, first_column;
+  dn_slice bias, gains, row_lengths; // optional
+  bool paired;
+  const dn_operand *output; // with gains, or for the gate
+} dn_matmul_call;
+
+void dn_matmul(dn_plan *plan, const dn_matmul_call *call);

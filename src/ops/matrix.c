@@ -1,0 +1,72 @@
+#include "ops/matrix.h"
+
+// A new format is a row here and a file in kernels/formats.
+static const struct {
+  const char *name;
+  uint32_t bits, field_bytes;
+  bool common;
+} layouts[DN_TYPE_COUNT] = {
+    [DN_F32] = {"f32", 32},           [DN_F16] = {"f16", 16},           [DN_BF16] = {"bf16", 16},
+    [DN_Q4_0] = {"q4_0", 4, 2},       [DN_Q4_1] = {"q4_1", 4, 4},       [DN_Q5_0] = {"q5_0", 5, 2},
+    [DN_Q5_1] = {"q5_1", 5, 4},       [DN_Q8_0] = {"q8_0", 8, 2},       [DN_Q4_K] = {"q4_k", 4, 2, true},
+    [DN_Q5_K] = {"q5_k", 5, 2, true}, [DN_Q6_K] = {"q6_k", 6, 2, true},
+};
+
+const char *dn_format_name(dn_type type) { return layouts[type].name; }
+
+uint64_t dn_matrix_bytes(const dn_matrix *matrix, uint32_t rows) {
+  uint64_t blocks = DN_CEIL_DIV(matrix->cols, 32);
+  uint32_t block_bytes = 4 * layouts[matrix->type].bits + layouts[matrix->type].field_bytes;
+  return rows * (blocks * block_bytes + (layouts[matrix->type].common ? blocks / 8 * 4 : 0));
+}
+
+dn_matrix dn_matrix_create(dn_ops *ops, dn_type type, uint32_t rows, uint32_t cols, uint32_t granule) {
+  dn_matrix matrix = {type, dn_padded(rows), cols};
+  uint64_t most = DN_MIN(ops->caps.max_binding / dn_matrix_bytes(&matrix, 1), 16 * DN_MAX_WORKGROUPS);
+  matrix.shard_rows = (uint32_t)DN_MAX(most / granule, 1) * granule;
+  uint32_t count = DN_CEIL_DIV(matrix.rows, matrix.shard_rows);
+  if (!(matrix.shards = dn_ops_alloc(ops, count, sizeof *matrix.shards))) return (dn_matrix){0};
+  for (uint32_t i = 0; i < count; i++)
+    matrix.shards[i] =
+        dn_ops_buffer(ops, dn_matrix_bytes(&matrix, DN_MIN(matrix.shard_rows, matrix.rows - i * matrix.shard_rows)));
+  return matrix;
+}
+
+uint32_t dn_plan_shard(dn_plan *plan, const dn_matrix *matrix, uint32_t first_row) {
+  dn_type type = matrix->type;
+  dn_plan_set(plan, "FORMAT=%s BITS=%u FIELD_BYTES=%u COMMON=%d COLS=%u", layouts[type].name, layouts[type].bits,
+              layouts[type].field_bytes, layouts[type].common, matrix->cols);
+  dn_plan_bind(plan, "weights", matrix->shards[first_row / matrix->shard_rows]);
+  dn_plan_bind(plan, "weight_fields", matrix->shards[first_row / matrix->shard_rows]);
+  return DN_MIN(matrix->shard_rows, matrix->rows - first_row);
+}
+
+static const struct {
+  const char *name;
+  uint32_t block_words;
+} forms[] = {[DN_FORM_F32] = {"f32", 8}, [DN_FORM_F16] = {"f16", 4}, [DN_FORM_Q8] = {"q8", 3}};
+
+dn_operand dn_operand_create(dn_ops *ops, dn_form form, uint32_t tokens, uint32_t width, bool normed) {
+  bool vector = tokens <= DN_VECTOR_TOKENS;
+  uint32_t blocks = DN_CEIL_DIV(width, 32);
+  dn_operand operand = {form, normed && vector, vector ? 1 : 16, .tail = blocks * forms[form].block_words};
+  operand.words = DN_ROUND_UP(operand.tail + (operand.deferred ? DN_CEIL_DIV(blocks, 2) : form == DN_FORM_F16), 2);
+  operand.buffer = dn_ops_buffer(ops, (uint64_t)dn_token_room(tokens) * operand.words * 16);
+  return operand;
+}
+
+static void describe(dn_plan *plan, const char *side, const dn_operand *operand) {
+  dn_plan_set(plan, "%s=%s %s_DEFERRED=%d", side, forms[operand->form].name, side, operand->deferred);
+  dn_plan_set(plan, "%s_TILE=%u %s_WORDS=%u %s_TAIL=%u", side, operand->tile, side, operand->words, side,
+              operand->tail);
+}
+
+void dn_plan_input(dn_plan *plan, const dn_operand *operand) {
+  describe(plan, "IN", operand);
+  dn_plan_bind(plan, "input", operand->buffer);
+}
+
+void dn_plan_output(dn_plan *plan, const dn_operand *operand) {
+  describe(plan, "OUT", operand);
+  dn_plan_bind(plan, "output", operand->buffer);
+}

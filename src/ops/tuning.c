@@ -1,0 +1,178 @@
+#include "ops/tuning.h"
+
+#include <string.h>
+
+enum { LARGE = DN_CLASS_LARGE, SMALL = DN_CLASS_SMALL, SOFTWARE = DN_CLASS_SOFTWARE, ANY = DN_CLASS_ANY };
+#define GIGA 1000000000ULL
+
+// The first row that matches counts; NULL matches anything.
+static const struct {
+  const char *vendor, *architecture, *kind;
+  dn_tuning tuning;
+} gpus[] = {
+    {NULL, NULL, "software", {DN_CLASS_SOFTWARE, 4, true, 256, 2, 10 * GIGA}},
+    {"nvidia", "hopper", NULL, {DN_CLASS_LARGE, 132, true, 2048, 4, 5000 * GIGA}},
+    {"nvidia", NULL, NULL, {DN_CLASS_LARGE, 48, true, 1024, 4, 500 * GIGA}},
+    {"apple", NULL, NULL, {DN_CLASS_SMALL, 16, false, 512, 4, 100 * GIGA}}, // its packed dot product is emulated
+    {NULL, NULL, "discrete", {DN_CLASS_SMALL, 40, true, 512, 4, 200 * GIGA}},
+    {NULL, NULL, NULL, {DN_CLASS_SMALL, 8, true, 256, 4, 20 * GIGA}},
+};
+
+static bool matches(const char *wanted, const char *actual) { return !wanted || strcmp(wanted, actual) == 0; }
+
+dn_tuning dn_tuning_for(const dn_caps *caps) {
+  const dunlin_adapter_info *adapter = &caps->adapter;
+  size_t i = 0;
+  while (!matches(gpus[i].vendor, adapter->vendor) || !matches(gpus[i].architecture, adapter->architecture) ||
+         !matches(gpus[i].kind, adapter->kind))
+    i++;
+  dn_tuning tuning = gpus[i].tuning;
+  tuning.packed_dot &= caps->packed_dot;
+  return tuning;
+}
+
+uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most) {
+  uint32_t growth = tuning->class == DN_CLASS_LARGE ? 2 : 4;
+  uint32_t next = !last ? 1 : last == DN_VECTOR_TOKENS ? 16 : last * growth;
+  // Even the last is a round number, so that the shaders in the disk cache serve any context.
+  return DN_MIN(next, dn_token_room(most));
+}
+
+// ---- Matmul ----
+
+const dn_matmul_variant dn_matmul_variants[] = {
+    // kernel, tile, across, depth, stages, direct
+    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 6, .classes = LARGE},
+    {DN_MATMUL_VECTOR, 2, 16, 16, 16, 4, .classes = LARGE},
+    {DN_MATMUL_VECTOR, 4, 16, 16, 16, 3, .classes = LARGE},
+    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 2, .classes = SMALL},
+    {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, .classes = SOFTWARE},
+    {DN_MATMUL_VECTOR, 4, 16, 12, 16, 1, .classes = SMALL | SOFTWARE},
+
+    {DN_MATMUL_MATRIX, 128, 128, 2, 2, 1, 2, false, LARGE, 100},
+    {DN_MATMUL_MATRIX, 64, 128, 1, 4, 1, 2, false, LARGE, 70},
+    {DN_MATMUL_MATRIX, 16, 64, 1, 4, 4, 1, true, LARGE, 25},
+    {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, false, SMALL, 100},
+    {DN_MATMUL_MATRIX, 32, 32, 2, 2, 1, 1, false, SMALL | SOFTWARE, 50},
+
+    {DN_MATMUL_THREADS, 128, 128, 16, 16, 1, .classes = LARGE, 100},
+    {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, .classes = LARGE | SMALL, 80},
+    {DN_MATMUL_THREADS, 16, 64, 4, 16, 1, .classes = ANY, 40},
+};
+const size_t dn_matmul_variant_count = DN_COUNT(dn_matmul_variants);
+
+dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized) {
+  if (tokens > DN_VECTOR_TOKENS && caps->tier == DUNLIN_TIER_MATRIX) return DN_FORM_F16;
+  return quantized && dn_tuning_for(caps).packed_dot ? DN_FORM_Q8 : DN_FORM_F32;
+}
+
+uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
+  return v->across_tokens * v->across_rows * (v->kernel == DN_MATMUL_MATRIX ? caps->adapter.subgroup_max : 1);
+}
+
+// In bytes, as the kernels declare it.
+static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
+  uint32_t sums = v->across_tokens * (v->tile_rows / 4 + 1);
+  switch (v->kernel) {
+  case DN_MATMUL_VECTOR: return (v->across_tokens + 1) * v->tile_tokens * 3 * 16 * 4;
+  case DN_MATMUL_MATRIX:
+    return 16 *
+           DN_MAX((v->tile_rows + !v->direct * v->tile_tokens) * (v->stages * v->depth * 4 + 1), sums * caps->matrix.m);
+  default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
+  }
+}
+
+bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
+  bool matrix = v->kernel == DN_MATMUL_MATRIX;
+  return matrix == (form == DN_FORM_F16) && (!matrix || caps->tier == DUNLIN_TIER_MATRIX) &&
+         (form != DN_FORM_Q8 || caps->packed_dot) && dn_matmul_threads(caps, v) <= caps->max_threads &&
+         matmul_memory(caps, v, form) <= caps->workgroup_memory;
+}
+
+// The busiest core's time, in multiply-adds of the best variant. Each part also costs the trip of its sums.
+static double tiled_cost(const dn_matmul_variant *v, dn_matmul_shape shape, uint32_t parts, uint32_t cores) {
+  uint32_t groups = DN_CEIL_DIV(shape.tokens, v->tile_tokens) * DN_CEIL_DIV(shape.rows, v->tile_rows) * parts;
+  uint32_t rounds = DN_CEIL_DIV(groups, cores);
+  double alone = rounds == 1 ? 1.5 : 1; // one workgroup cannot hide its own waits
+  return rounds * alone * v->tile_tokens * v->tile_rows * ((double)shape.cols / parts * 100 / v->speed + 256);
+}
+
+dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
+  dn_tuning tuning = dn_tuning_for(caps);
+  dn_matmul_choice best = {0};
+  double least = 0;
+  for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++) {
+    bool vector = v->kernel == DN_MATMUL_VECTOR;
+    if (!(v->classes & tuning.class) || !dn_matmul_runs(caps, v, shape.form) ||
+        vector != (shape.tokens <= DN_VECTOR_TOKENS))
+      continue;
+    if (vector && v->tile_tokens >= shape.tokens) return (dn_matmul_choice){v, 1};
+    uint32_t most_parts = DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
+    for (uint32_t parts = 1; !vector && parts <= DN_MAX(most_parts, 1); parts++) {
+      double cost = tiled_cost(v, shape, parts, tuning.cores);
+      if (best.variant && cost >= least) continue;
+      best = (dn_matmul_choice){v, parts};
+      least = cost;
+    }
+  }
+  return best;
+}
+
+// ---- Attention ----
+
+const dn_decode_variant dn_decode_variants[] = {
+    // threads, keys, queries, split
+    {512, 128, 1, false, LARGE},  {256, 64, 4, false, LARGE | SMALL}, {256, 64, 8, true, LARGE | SMALL},
+    {64, 16, 4, false, SOFTWARE}, {64, 16, 4, true, SOFTWARE},
+};
+const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
+
+const dn_tiled_variant dn_tiled_variants[] = {
+    // matrix, rows, keys, workers, lanes, hold, largest head
+    {true, 64, 64, 4, 0, true, 128, LARGE},     {true, 64, 32, 4, 0, false, 256, LARGE | SMALL},
+    {true, 32, 64, 2, 0, false, 128, SMALL},    {true, 16, 16, 2, 0, false, 256, SOFTWARE},
+    {false, 64, 32, 128, 8, false, 128, LARGE}, {false, 32, 32, 128, 8, false, 128, LARGE | SMALL},
+    {false, 32, 16, 64, 8, false, 256, ANY},    {false, 16, 16, 32, 16, false, 512, ANY},
+};
+const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
+
+bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, uint32_t head_size, uint32_t group) {
+  while (v->keys * head_size > 64 * v->threads) v->keys /= 2; // at most eight octets of each in a thread's registers
+  for (v->slices = DN_MIN(v->keys, 64); v->slices * head_size > 8 * v->threads;) v->slices /= 2;
+  if (!v->slices || v->threads > caps->max_threads) return false;
+  for (; v->queries; v->queries--) {
+    uint32_t fixed = (v->queries + 3) * head_size * 4 + 256, sums = v->slices * (head_size + 4) * 4;
+    if (group % v->queries || fixed + DN_MAX(2 * v->queries * v->threads * 4, sums) > caps->workgroup_memory) continue;
+    v->merged = DN_MIN(v->queries, DN_MIN(caps->workgroup_memory - fixed, DN_MAX(sums, 26000)) / sums);
+    return true;
+  }
+  return false;
+}
+
+uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *v) {
+  return v->workers * (v->matrix ? caps->adapter.subgroup_max : 1);
+}
+
+bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, uint32_t head_size) {
+  if (v->matrix && caps->tier != DUNLIN_TIER_MATRIX) return false;
+  uint32_t threads = dn_tiled_threads(caps, v);
+  uint32_t memory = 16 * (v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) + 4 * threads + 96;
+  if (head_size > v->max_head_size || threads > caps->max_threads || memory > caps->workgroup_memory ||
+      threads % v->rows || threads % v->keys)
+    return false;
+  return !v->matrix ||
+         (v->rows / v->workers % caps->matrix.m == 0 && v->keys * v->rows / threads % caps->matrix.k == 0);
+}
+
+bool dn_choose_attention(const dn_caps *caps, uint32_t head_size, uint32_t group, dn_attention_choice *choice) {
+  dn_class class = dn_tuning_for(caps).class;
+  *choice = (dn_attention_choice){0};
+  for (size_t i = dn_decode_variant_count; i--;) {
+    dn_decode_variant v = dn_decode_variants[i];
+    if (v.classes & class && dn_fit_decode(caps, &v, head_size, group)) choice->decode[v.split] = v;
+  }
+  for (size_t i = dn_tiled_variant_count; i--;)
+    if (dn_tiled_variants[i].classes & class && dn_tiled_runs(caps, &dn_tiled_variants[i], head_size))
+      choice->tiled = dn_tiled_variants[i];
+  return choice->decode[0].threads && choice->decode[1].threads && choice->tiled.rows;
+}

@@ -1,0 +1,111 @@
+// Every tile size and split, for every GPU. The tables drive selection, the tests and the benchmarks; kernel bodies
+// hold no such number. All of it is a pure function of dn_caps.
+#pragma once
+
+#include "format/tensor.h"
+#include "gpu/gpu.h"
+
+// Kinds of GPU that want different variants.
+typedef enum {
+  DN_CLASS_LARGE = 1,    // many registers and little parallel work for each core: NVIDIA
+  DN_CLASS_SMALL = 2,    // every other GPU
+  DN_CLASS_SOFTWARE = 4, // a CPU, where compiling costs more than running
+  DN_CLASS_ANY = 7,
+} dn_class;
+
+typedef struct {
+  dn_class class;
+  uint32_t cores; // that each take whole workgroups; a guess, since WebGPU does not say
+  bool packed_dot;
+  uint32_t chunk; // most tokens in a step
+  uint32_t steps_in_flight;
+  uint64_t flops_per_submission;
+} dn_tuning;
+
+dn_tuning dn_tuning_for(const dn_caps *caps);
+// Steps of up to `most` tokens are served by a few plans. This is the most that the plan after `last` takes.
+uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most);
+
+// ---- Matmul ----
+
+// The form of an operand: see kernels/operand.wgsl.
+typedef enum { DN_FORM_F32, DN_FORM_F16, DN_FORM_Q8 } dn_form;
+
+typedef enum { DN_MATMUL_VECTOR, DN_MATMUL_MATRIX, DN_MATMUL_THREADS } dn_matmul_kernel;
+
+// The fields are constants of kernels/matmul/*.wgsl.
+typedef struct {
+  dn_matmul_kernel kernel;
+  uint32_t tile_tokens, tile_rows;
+  uint32_t across_tokens, across_rows; // subgroups or threads; for the vector kernel, slices by 16 rows
+  uint32_t depth, stages;
+  bool direct;
+  unsigned classes;
+  uint32_t speed; // of a busy core, in percent of the best variant's
+} dn_matmul_variant;
+
+extern const dn_matmul_variant dn_matmul_variants[];
+extern const size_t dn_matmul_variant_count;
+
+enum { DN_VECTOR_TOKENS = 4 }; // the most that the vector kernel takes
+
+// Kernels work on whole tiles of tokens, so buffers need room for so many.
+static inline uint32_t dn_token_room(uint32_t tokens) {
+  return tokens <= DN_VECTOR_TOKENS ? DN_VECTOR_TOKENS : DN_ROUND_UP(tokens, 128);
+}
+
+typedef struct {
+  uint32_t tokens, rows, cols;
+  dn_type type;
+  dn_form form;
+  uint32_t room; // tokens times parts that the result holds; zero if the columns may not be split
+} dn_matmul_shape;
+
+typedef struct {
+  const dn_matmul_variant *variant;
+  uint32_t parts;
+} dn_matmul_choice;
+
+// The form in which so many tokens reach matrices that are all quantized, or not.
+dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized);
+uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *variant);
+bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *variant, dn_form form);
+dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape);
+
+// ---- Attention ----
+
+// Constants of kernels/attention/decode.wgsl. Large heads get fewer keys and queries than a row asks for.
+typedef struct {
+  uint32_t threads, keys, queries;
+  bool split; // for contexts that are split among workgroups
+  unsigned classes;
+  uint32_t slices, merged; // filled in by dn_fit_decode
+} dn_decode_variant;
+
+// Constants of kernels/attention/tiled.wgsl.
+typedef struct {
+  bool matrix;
+  uint32_t rows, keys;
+  uint32_t workers; // subgroups, or threads
+  uint32_t lanes;   // without matrices
+  bool hold;        // with them
+  uint32_t max_head_size;
+  unsigned classes;
+} dn_tiled_variant;
+
+extern const dn_decode_variant dn_decode_variants[];
+extern const size_t dn_decode_variant_count;
+extern const dn_tiled_variant dn_tiled_variants[];
+extern const size_t dn_tiled_variant_count;
+
+bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *variant, uint32_t head_size, uint32_t group);
+uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *variant);
+bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *variant, uint32_t head_size);
+
+typedef struct {
+  dn_decode_variant decode[2]; // for a whole context, and a split one
+  dn_tiled_variant tiled;
+} dn_attention_choice;
+
+// False if the GPU cannot hold such heads.
+bool dn_choose_attention(const dn_caps *caps, uint32_t head_size, uint32_t group, dn_attention_choice *choice);
