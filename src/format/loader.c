@@ -84,7 +84,13 @@ static bool add_file(dn_loader *l, dn_str name) {
     if (dn_str_is(name, l->files[i])) return true;
   if (l->file_count == DN_MAX_FILES)
     return dn_fail(&l->err, DUNLIN_ERROR_UNSUPPORTED, "more than %d files are not supported", DN_MAX_FILES);
-  return (l->files[l->file_count++] = dn_arena_copy(&l->arena, name.data, name.size)) || dn_out_of_memory(&l->err);
+  l->files[l->file_count] = dn_arena_copy(&l->arena, name.data, name.size);
+  return l->files[l->file_count++] || dn_out_of_memory(&l->err);
+}
+
+static bool next_file(dn_loader *l, step *opened, step *after_last) {
+  l->file++;
+  return l->file < l->file_count ? ask_open(l, l->files[l->file], opened) : after_last(l);
 }
 
 // ---- The end, for either form ----
@@ -135,7 +141,8 @@ static bool finish_gguf(dn_loader *l) {
   if (!count)
     return dn_gguf_has(l->gguf, "tokenizer.ggml.tokens") ||
            dn_fail(&l->err, DUNLIN_ERROR_FORMAT, "the file holds neither tensors nor a vocabulary");
-  return (l->architecture = dn_describe_sizes(&l->settings, &l->result.description)) && describe_tensors(l);
+  l->architecture = dn_describe_sizes(&l->settings, &l->result.description);
+  return l->architecture && describe_tensors(l);
 }
 
 // Checks a part against its name and, for the one that was named, numbers the others. `first`: it holds the metadata.
@@ -177,7 +184,7 @@ static bool got_gguf_start(dn_loader *l) {
   } else {
     dn_gguf_free(gguf);
   }
-  return ok && (++l->file < l->file_count ? ask_open(l, l->files[l->file], opened_gguf) : finish_gguf(l));
+  return ok && next_file(l, opened_gguf, finish_gguf);
 }
 
 static bool opened_gguf(dn_loader *l) { return check_found(l) && ask_start(l, FIRST_READ, got_gguf_start); }
@@ -232,15 +239,14 @@ static bool got_shard_header(dn_loader *l) {
     return false;
   if (size > l->bytes.size) return ask_start(l, size, got_shard_header);
   return dn_safetensors_list((dn_str){l->bytes.data, size}, l->file, l->size, &l->table, &l->err) &&
-         (++l->file < l->file_count ? ask_open(l, l->files[l->file], opened_shard) : finish_folder(l));
+         next_file(l, opened_shard, finish_folder);
 }
 
 static bool opened_shard(dn_loader *l) { return check_found(l) && ask_start(l, FIRST_READ, got_shard_header); }
 
 static bool opened_single_file(dn_loader *l) {
   if (!l->request.found) return ask_open(l, text_names[INDEX], opened_text);
-  l->name = l->architecture ? l->name : text_names[CONFIG];
-  if (!l->architecture) return dn_fail(&l->err, DUNLIN_ERROR_IO, "no such file beside the weights");
+  if (!l->architecture) return dn_fail(&l->err, DUNLIN_ERROR_IO, "there is no config.json beside it");
   return add_file(l, dn_str_of(l->name)) && opened_shard(l);
 }
 

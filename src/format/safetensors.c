@@ -42,7 +42,8 @@ bool dn_safetensors_list(dn_str header, uint32_t file, uint64_t file_size, dn_ta
   yyjson_doc *doc = dn_json_parse((dn_str){header.data + 8, header.size - 8}, err);
   bool ok = doc;
   yyjson_obj_iter records = yyjson_obj_iter_with(yyjson_doc_get_root(doc));
-  for (yyjson_val *name; ok && (name = yyjson_obj_iter_next(&records));) {
+  while (ok && yyjson_obj_iter_has_next(&records)) {
+    yyjson_val *name = yyjson_obj_iter_next(&records);
     dn_listing listing = {.name = dn_json_text(name), .file = file, .start = header.size, .file_size = file_size};
     ok = dn_str_is(listing.name, "__metadata__") || add_tensor(&listing, yyjson_obj_iter_get_val(name), table, err);
   }

@@ -23,11 +23,19 @@ static bool open_file(const dn_place *place, dn_files *files, dn_file_request *r
   return ok;
 }
 
+static bool serve(const dn_place *place, dn_loader *loader, dn_files *files, dunlin_error *err) {
+  for (dn_file_request *request; dn_loader_advance(loader, &request, err);) {
+    if (!request) return true;
+    if (!(request->open ? open_file(place, files, request, err)
+                        : dn_files_read(files, request->range, request->to, err)))
+      break;
+  }
+  return false;
+}
+
 bool dn_files_load(const dn_place *place, dn_loaded *loaded, dunlin_error *err) {
-  dn_files *files = loaded->files = calloc(1, sizeof *files);
-  bool ok = files ? (loaded->loader = dn_loader_new(place->gguf, err)) != NULL : dn_out_of_memory(err);
-  for (dn_file_request *request; ok && (ok = dn_loader_advance(loaded->loader, &request, err)) && request;)
-    ok = request->open ? open_file(place, files, request, err) : dn_files_read(files, request->range, request->to, err);
+  *loaded = (dn_loaded){dn_loader_new(place->gguf, err), calloc(1, sizeof *loaded->files)};
+  bool ok = loaded->loader && loaded->files ? serve(place, loaded->loader, loaded->files, err) : dn_out_of_memory(err);
   if (!ok) dn_loaded_free(loaded);
   return ok;
 }

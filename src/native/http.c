@@ -28,6 +28,7 @@ static const char *reply_header(CURL *curl, const char *name) {
   return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : "";
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): libcurl sets the type
 static size_t on_body(char *data, size_t one, size_t size, void *user) {
   (void)one;
   transfer *t = user;

@@ -34,7 +34,7 @@ static bool fail(dunlin_error *err, const char *verb, const char *path) {
 // Creates the folders that lead up to the last slash. A failure shows when the path is used.
 static void make_folders(const char *path) {
   char *copy = strdup(path);
-  for (char *slash = copy; slash && *slash && (slash = strchr(slash + 1, '/'));) {
+  for (char *slash = copy && *copy ? strchr(copy + 1, '/') : NULL; slash; slash = strchr(slash + 1, '/')) {
     *slash = 0;
     (void)mkdir(copy, 0777);
     *slash = '/';
@@ -152,8 +152,9 @@ void dn_os_remove(const char *path) { (void)unlink(path); }
 // `path` ends with a slash; the names are what follows its first `root` bytes.
 static void list_folder(dn_buf *path, size_t root, int depth, dn_buf *names) {
   DIR *folder = path->failed ? NULL : opendir(path->data);
+  if (!folder) return;
   size_t size = path->size;
-  for (struct dirent *entry; folder && (entry = readdir(folder)); dn_buf_truncate(path, size)) {
+  for (struct dirent *entry; (entry = readdir(folder)); dn_buf_truncate(path, size)) {
     dn_buf_printf(path, "%s", entry->d_name);
     dn_os_kind kind = entry->d_name[0] == '.' || path->failed ? DN_OS_ABSENT : dn_os_look(path->data, NULL);
     if (kind == DN_OS_FILE) dn_buf_add(names, path->data + root, path->size - root + 1);
@@ -161,7 +162,7 @@ static void list_folder(dn_buf *path, size_t root, int depth, dn_buf *names) {
     dn_buf_add(path, "/", 1);
     list_folder(path, root, depth + 1, names);
   }
-  if (folder) (void)closedir(folder);
+  (void)closedir(folder);
 }
 
 void dn_os_list(const char *folder, dn_buf *names) {

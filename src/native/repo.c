@@ -134,7 +134,8 @@ static bool read_tree(dn_repo *repo, const char *text) {
   yyjson_val *root = yyjson_doc_get_root(doc);
   bool ok = yyjson_get_uint(yyjson_obj_get(root, "format_version")) == 1;
   yyjson_obj_iter each = yyjson_obj_iter_with(yyjson_obj_get(root, "files"));
-  for (yyjson_val *path; ok && (path = yyjson_obj_iter_next(&each));) {
+  while (ok && yyjson_obj_iter_has_next(&each)) {
+    yyjson_val *path = yyjson_obj_iter_next(&each);
     yyjson_val *file = yyjson_obj_iter_get_val(path), *size = yyjson_obj_get(file, "size");
     const char *large = yyjson_get_str(yyjson_obj_get(file, "lfs_sha256"));
     const char *blob = large ? large : yyjson_get_str(yyjson_obj_get(file, "blob_id"));
@@ -231,7 +232,7 @@ static bool get_pages(dn_repo *repo, yyjson_mut_doc *tree, yyjson_mut_val *files
     if (!doc) return false;
     bool ok = page < MAX_PAGES && yyjson_is_arr(yyjson_doc_get_root(doc));
     yyjson_arr_iter each = yyjson_arr_iter_with(yyjson_doc_get_root(doc));
-    for (yyjson_val *item; ok && (item = yyjson_arr_iter_next(&each));) ok = add_to_tree(tree, files, item);
+    while (ok && yyjson_arr_iter_has_next(&each)) ok = add_to_tree(tree, files, yyjson_arr_iter_next(&each));
     yyjson_doc_free(doc);
     if (!ok) return bad_list(repo, err);
   }
@@ -241,11 +242,11 @@ static bool get_pages(dn_repo *repo, yyjson_mut_doc *tree, yyjson_mut_val *files
 static bool get_tree(dn_repo *repo, dunlin_error *err) {
   yyjson_mut_doc *tree = yyjson_mut_doc_new(NULL);
   yyjson_mut_val *root = yyjson_mut_obj(tree), *files = yyjson_mut_obj_add_obj(tree, root, "files");
-  char *text = NULL;
   bool ok = (files && yyjson_mut_obj_add_uint(tree, root, "format_version", 1)) || dn_out_of_memory(err);
-  ok = ok && get_pages(repo, tree, files, err) &&
-       ((text = yyjson_mut_val_write(root, 0, NULL)) || dn_out_of_memory(err)) &&
-       (read_tree(repo, text) || bad_list(repo, err)) && dn_os_write_file(tree_path(repo), text, strlen(text), err);
+  ok = ok && get_pages(repo, tree, files, err);
+  char *text = ok ? yyjson_mut_val_write(root, 0, NULL) : NULL;
+  ok = ok && (text || dn_out_of_memory(err)) && (read_tree(repo, text) || bad_list(repo, err)) &&
+       dn_os_write_file(tree_path(repo), text, strlen(text), err);
   free(text);
   yyjson_mut_doc_free(tree);
   return ok;

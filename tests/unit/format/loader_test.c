@@ -162,9 +162,9 @@ static uint64_t load(host *h, dunlin_error *err) {
   dn_loader *loader = dn_loader_new(h->gguf ? h->files[0].name : NULL, err);
   const file *current = h->files;
   dn_file_request *request;
-  bool ok;
   *err = (dunlin_error){0};
-  while ((ok = dn_loader_advance(loader, &request, err)) && request) serve(h, request, &current);
+  bool ok = dn_loader_advance(loader, &request, err);
+  for (; ok && request; ok = dn_loader_advance(loader, &request, err)) serve(h, request, &current);
   const dn_description *d = &dn_loader_result(loader)->description;
   assert_true(ok == !err->status && ok == !err->message[0]);
   if (ok && d->architecture) check_description(h, d);
