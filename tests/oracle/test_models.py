@@ -43,7 +43,7 @@ def cases(*groups, each):
         chosen = itertools.product(itertools.chain(*groups), ways, (False, True))
     else:
         deck = itertools.cycle(random.Random(len(groups)).sample(ways, len(ways)))
-        stored = [group[(i + turn) % len(group)] for i, group in enumerate(groups) for turn in range(each)]
+        stored = [group[(i // 2 + turn) % len(group)] for i, group in enumerate(groups) for turn in range(each)]
         chosen = [(case, next(deck), i % 4 == 1) for i, case in enumerate(stored)]
     for case, (tier, chunk), checks in chosen:
         options = ["--tier", tier, *(["--chunk", chunk] if chunk else []), *["--checks"] * checks]
