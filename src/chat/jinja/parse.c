@@ -145,7 +145,7 @@ static jj_node *argument(parser *p) {
 static jj_node *bracketed(parser *p, jj_node *(*rule)(parser *)) {
   jj_node *first = NULL;
   if (accept(p, "("))
-    for (jj_node **end = &first; more_items(p, ")", !first);) end = chain(end, rule(p));
+    for (jj_node **end = &first; more_items(p, ")", end == &first);) end = chain(end, rule(p));
   return first;
 }
 
