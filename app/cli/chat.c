@@ -21,6 +21,16 @@ static const char *editor_prompt(EditLine *editor) {
   return "> ";
 }
 
+// Empties the line and enters it.
+static unsigned char discard_line(EditLine *editor, int key) {
+  (void)key;
+  const LineInfoW *line = el_wline(editor);
+  int length = (int)(line->lastchar - line->buffer);
+  el_deletestr(editor, el_cursor(editor, length));
+  el_push(editor, "\n");
+  return CC_REFRESH;
+}
+
 static bool open_editor(cli *c, chat *s) {
   // libedit decodes keys by the locale, and drops every letter past ASCII in the "C" locale.
   if (!setlocale(LC_CTYPE, "") || strcmp(nl_langinfo(CODESET), "UTF-8") != 0) (void)setlocale(LC_CTYPE, "C.UTF-8");
@@ -32,6 +42,10 @@ static bool open_editor(cli *c, chat *s) {
   el_set(s->editor, EL_PROMPT, editor_prompt);
   el_set(s->editor, EL_EDITOR, "emacs");
   el_set(s->editor, EL_SIGNAL, 1);
+  // While editing, Ctrl-C is a key. As a signal, libedit misses it between two reads.
+  el_set(s->editor, EL_SETTY, "-d", "-intr", NULL);
+  el_set(s->editor, EL_ADDFN, "discard-line", "Discard the line", discard_line);
+  el_set(s->editor, EL_BIND, "^C", "discard-line", NULL);
   el_source(s->editor, NULL);
   note("Ctrl-C stops a reply, /clear starts again, Ctrl-D leaves.");
   return true;
@@ -46,7 +60,7 @@ static char *read_line(cli *c, chat *s, size_t *size) {
     if (!typed) note("%s", "");
     if (!typed && !interrupted()) return NULL;
     if (typed && *typed != '\n') history(s->history, &(HistEvent){0}, H_ENTER, typed);
-    if ((line = strdup(typed ? typed : ""))) *size = strlen(line); // Ctrl-C discards the line
+    if ((line = strdup(typed ? typed : ""))) *size = strlen(line); // a signal discards the line too
     if (!line) (void)out_of_memory(c);
     return line;
   }

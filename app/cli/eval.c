@@ -26,10 +26,9 @@ static bool write_row(void *user, size_t position, const float *logits) {
   return fwrite(logits, sizeof *logits, count, w->file) == count || cannot_write(w->c);
 }
 
-static bool write_rows(cli *c, const char *path) {
-  logits_writer w = {c, fopen(path, "wb")};
+static bool write_rows(cli *c, const char *path, const char *mode) {
+  logits_writer w = {c, fopen(path, mode)};
   if (!w.file) return cannot_write(c);
-  catch_interrupt(true);
   bool ok = dunlin_evaluate(c->engine, c->tokens.ids, c->tokens.count, write_row, &w, &c->err) && !c->err.status;
   return fclose(w.file) == 0 ? ok : ok && cannot_write(c);
 }
@@ -37,7 +36,7 @@ static bool write_rows(cli *c, const char *path) {
 // A file gets its name only once it is whole. A pipe or a device is written in place.
 static bool write_logits(cli *c) {
   struct stat status;
-  if (stat(c->logits, &status) == 0 && !S_ISREG(status.st_mode)) return write_rows(c, c->logits);
+  if (stat(c->logits, &status) == 0 && !S_ISREG(status.st_mode)) return write_rows(c, c->logits, "wb");
   char *resolved = realpath(c->logits, NULL); // so that a symbolic link stays one
   const char *path = resolved ? resolved : c->logits;
   size_t size = strlen(path) + 32;
@@ -45,7 +44,9 @@ static bool write_logits(cli *c) {
   bool ok = partial || out_of_memory(c);
   if (ok) {
     (void)snprintf(partial, size, "%s.%ld.partial", path, (long)getpid());
-    ok = write_rows(c, partial) && (rename(partial, path) == 0 || cannot_write(c));
+    (void)remove(partial); // one that a killed process left
+    catch_interrupt(true);
+    ok = write_rows(c, partial, "wbx") && (rename(partial, path) == 0 || cannot_write(c));
     if (!ok) (void)remove(partial);
   }
   free(partial);
