@@ -35,6 +35,7 @@ dunlin_dependency(yyjson yyjson yyjson.h)
 dunlin_dependency(pcre2 pcre2-8 pcre2.h)
 dunlin_dependency(utf8proc utf8proc utf8proc.h)
 dunlin_dependency(curl curl curl/curl.h)
+dunlin_dependency(microhttpd microhttpd microhttpd.h)
 dunlin_dependency(edit edit histedit.h)
 
 # The folder src/NAME as the static library dn_NAME, which may use only the layers and libraries listed after it.
@@ -76,6 +77,8 @@ target_include_directories(dunlin PUBLIC include)
 target_link_libraries(dunlin PRIVATE dn_native)
 
 add_subdirectory(app/cli)
+add_executable(hello examples/hello.c)
+target_link_libraries(hello dunlin)
 
 if(DUNLIN_TESTS)
   enable_testing()

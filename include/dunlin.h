@@ -156,6 +156,7 @@ typedef struct {
   uint32_t context;   // tokens in the KV cache, for all requests. Default: DUNLIN_DEFAULT_CONTEXT, up to max_context
   uint32_t chunk;     // most tokens in one step; 1 takes the decode path. Default: what suits the adapter
   uint32_t sequences; // requests that run together; others wait. Default: 1
+  bool profile;       // allow dunlin_profile_start
   dunlin_progress progress; // of loading the weights
 } dunlin_engine_options;
 
@@ -241,6 +242,33 @@ DUNLIN_API dunlin_request *dunlin_generate(dunlin_engine *engine, const uint32_t
 DUNLIN_API bool dunlin_request_next(dunlin_request *request, dunlin_event *event, dunlin_error *err);
 // Cancels the request if it still runs, and frees it.
 DUNLIN_API void dunlin_request_close(dunlin_request *request);
+
+// ---- Looking at the GPU's work ----
+
+// One timed dispatch. Its strings live as long as the library.
+typedef struct {
+  const char *name;       // the operator: "qkv", "attention", ...
+  uint32_t step, tokens;  // which step of the profile, and its size
+  uint32_t rows, columns; // of a matmul's matrix; else zero
+  const char *type;       // of that matrix
+  double start, duration; // seconds, from the start of the first
+  uint64_t bytes, flops;  // the weights or cache that it must read, and its arithmetic; zero for small operators
+} dunlin_dispatch;
+
+typedef void (*dunlin_dispatch_fn)(void *user, const dunlin_dispatch *dispatch);
+
+// Times each dispatch of the steps that follow, up to 2,048 dispatches. That slows the steps down.
+DUNLIN_API bool dunlin_profile_start(dunlin_engine *engine, dunlin_error *err);
+// Waits for those steps and reports their dispatches in order.
+DUNLIN_API bool dunlin_profile_finish(dunlin_engine *engine, dunlin_dispatch_fn receive, void *user, dunlin_error *err);
+
+// `error` is the worst difference from the reference as a share of what rounding allows: above 1 is a wrong result.
+typedef void (*dunlin_check_fn)(void *user, const char *name, double error);
+
+// Compares kernels with plain C references on the options' adapter, tier and checks: a sample of cases for the
+// variants that this GPU uses or, if `full`, every case of every variant. A wrong result is reported, and no failure.
+DUNLIN_API bool dunlin_check(const dunlin_engine_options *options, bool full, dunlin_check_fn receive, void *user,
+                             dunlin_error *err);
 
 #ifdef __cplusplus
 }

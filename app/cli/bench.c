@@ -20,6 +20,7 @@ typedef struct {
   uint32_t *ids; // room for the longest prompt
   double *rates; // of one test's repetitions
   uint32_t prompts_made;
+  profile profile;
 } bench;
 
 // Pseudo-random ids. Successive prompts differ in their first token, so that they share no prefix.
@@ -32,13 +33,15 @@ static void make_prompt(const cli *c, bench *b, uint32_t count) {
   }
 }
 
-static bool run_once(cli *c, bench *b, const test *t, double *rate) {
+static bool run_once(cli *c, bench *b, const test *t, bool profiled, double *rate) {
   dunlin_request_options options = {c->request_options.sampling, .max_tokens = t->decode + 1, .ignore_eos = true};
   if (!t->decode) make_prompt(c, b, t->prompt);
   dunlin_event event;
+  if (profiled && !t->decode && !dunlin_profile_start(c->engine, &c->err)) return false;
   double start = seconds();
   dunlin_request *request = dunlin_generate(c->engine, b->ids, t->prompt, &options, &c->err);
   bool ok = request && dunlin_request_next(request, &event, &c->err);
+  if (profiled && t->decode) ok = ok && dunlin_profile_start(c->engine, &c->err);
   if (t->decode) start = seconds();
   for (uint32_t i = 0; ok && i < t->decode; i++) ok = dunlin_request_next(request, &event, &c->err);
   *rate = (t->decode ? t->decode : t->prompt) / (seconds() - start);
@@ -57,11 +60,11 @@ static bool measure(cli *c, bench *b, test *t) {
   if (t->decode) make_prompt(c, b, t->prompt); // once: later runs find it in the cache
   double start = seconds();
   do {
-    if (!run_once(c, b, t, b->rates)) return false;
+    if (!run_once(c, b, t, false, b->rates)) return false;
   } while (seconds() - start < WARM_UP_SECONDS);
   uint32_t n = 0;
   do {
-    if (!run_once(c, b, t, &b->rates[n])) return false;
+    if (!run_once(c, b, t, false, &b->rates[n])) return false;
   } while (++n < c->repetitions);
 
   qsort(b->rates, n, sizeof *b->rates, ascending);
@@ -135,8 +138,11 @@ static bool run_tests(cli *c, bench *b) {
   if (!(b->ids = calloc(context, sizeof *b->ids))) return out_of_memory(c);
   note("[%s, %s tier, steps of up to %" PRIu32 " tokens]", c->engine_info.adapter.name,
        dunlin_tier_name(c->engine_info.tier), c->engine_info.chunk);
-  for (size_t i = 0; i < b->count; i++)
-    if (!measure(c, b, &b->tests[i]) || (!c->json && !print_row(c, &b->tests[i], i == 0))) return false;
+  bool profiled = c->engine_options.profile || c->trace;
+  for (test *t = b->tests; t < b->tests + b->count; t++) {
+    if (!measure(c, b, t) || (!c->json && !print_row(c, t, t == b->tests))) return false;
+    if (profiled && !(run_once(c, b, t, true, b->rates) && finish_profile(c, &b->profile, t->name))) return false;
+  }
   return !c->json || print_json(c, b);
 }
 
@@ -145,6 +151,7 @@ bool bench_command(cli *c) {
   b.tests = calloc(b.count, sizeof *b.tests);
   b.rates = calloc(c->repetitions, sizeof *b.rates);
   bool ok = b.tests && b.rates ? run_tests(c, &b) : out_of_memory(c);
+  ok &= close_profile(c, &b.profile, ok);
   free(b.tests);
   free(b.rates);
   free(b.ids);

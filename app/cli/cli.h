@@ -16,8 +16,8 @@ typedef struct {
 // One invocation: what its command line said, and what it has opened. main releases all of it.
 typedef struct cli {
   bool (*command)(struct cli *); // NULL: the command line has been answered already, as for --help
-  const char *model_name, *prompt, *file, *system, *logits;
-  bool raw, json;
+  const char *model_name, *prompt, *file, *system, *logits, *trace;
+  bool raw, json, full;
   numbers ids, prompt_sizes, depths;
   uint32_t repetitions;
   dunlin_engine_options engine_options;
@@ -46,6 +46,20 @@ bool tokenize_command(cli *c);
 bool bench_command(cli *c);
 bool pull_command(cli *c);
 bool info_command(cli *c);
+bool check_command(cli *c);
+
+// ---- profile.c ----
+
+// Start it as {0}.
+typedef struct {
+  struct yyjson_mut_doc *trace;
+  double clock; // where the next test starts in it
+  bool failed;
+} profile;
+
+// Ends the engine's profile of one test: prints it for --profile, and adds it to the trace for --trace.
+bool finish_profile(cli *c, profile *p, const char *test);
+bool close_profile(cli *c, profile *p, bool write);
 
 // ---- io.c: files, the terminal, signals and the clock ----
 

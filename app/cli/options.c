@@ -7,7 +7,7 @@
 
 #include "cli.h"
 
-enum { RUN = 1, CHAT = 2, EVAL = 4, TOKENIZE = 8, BENCH = 16, PULL = 32, INFO = 64 };
+enum { RUN = 1, CHAT = 2, EVAL = 4, TOKENIZE = 8, BENCH = 16, PULL = 32, INFO = 64, CHECK = 128 };
 enum { SAMPLES = RUN | CHAT | BENCH, LOADS = SAMPLES | EVAL };
 
 typedef struct {
@@ -28,6 +28,7 @@ static const command commands[] = {
     {"bench", BENCH, bench_command, "Measure speed", {{"-p", "512"}, {"-d", "0"}, {"-n", "128"}, {"-r", "5"}}},
     {"pull", PULL, pull_command, "Download hf:owner/name[:QUANT] and print its path"},
     {"info", INFO, info_command, "Describe the adapters, and a model if one is named"},
+    {"check", CHECK, check_command, "Compare the kernels with their references on this GPU"},
 };
 
 typedef enum { FLAG, TEXT, TIER, U32, U64, REAL, LIST } value_kind; // LIST fills a `numbers`
@@ -59,6 +60,9 @@ static const option options[] = {
     {"-n", "--tokens", "N", BENCH, U32, AT(request_options.max_tokens), "tokens in a decode test", 1},
     {"-r", "--repetitions", "N", BENCH, U32, AT(repetitions), "timed runs of each test", 1},
     {"--json", NULL, NULL, BENCH, FLAG, AT(json), "print JSON"},
+    {"--profile", NULL, NULL, BENCH, FLAG, ENGINE(profile), "print the GPU time of each operator"},
+    {"--trace", NULL, "FILE", BENCH, TEXT, AT(trace), "write the same as a Chrome trace"},
+    {"--full", NULL, NULL, CHECK, FLAG, AT(full), "every case of every variant, not a sample"},
 
     {"--temp", NULL, "T", SAMPLES, REAL, SAMPLING(temperature), "temperature; 0 is greedy", 0, 100},
     {"--top-k", NULL, "K", SAMPLES, U32, SAMPLING(top_k), "keep the K likeliest tokens; 0 keeps all"},
@@ -72,12 +76,15 @@ static const option options[] = {
      "subtract X for each time that a token is in the reply", -100, 100},
     {"--seed", NULL, "N", SAMPLES, U64, SAMPLING(seed), "make sampling repeatable; 0 picks a new seed"},
 
-    {"--adapter", NULL, "NAME", LOADS, TEXT, ENGINE(adapter), "a number from `dunlin info`, or part of a name"},
-    {"--tier", NULL, "TIER", LOADS | INFO, TIER, ENGINE(tier), "the kernels to use: matrix, subgroup or baseline"},
-    {"--checks", NULL, NULL, LOADS, FLAG, ENGINE(checks), "turn on validation and robustness, as in a browser"},
+    {"--adapter", NULL, "NAME", LOADS | CHECK, TEXT, ENGINE(adapter), "a number from `dunlin info`, or part of a name"},
+    {"--tier", NULL, "TIER", LOADS | INFO | CHECK, TIER, ENGINE(tier),
+     "the kernels to use: matrix, subgroup or baseline"},
+    {"--checks", NULL, NULL, LOADS | CHECK, FLAG, ENGINE(checks), "turn on validation and robustness, as in a browser"},
     {"--context", NULL, "N", LOADS | INFO, U32, ENGINE(context), "tokens in the KV cache", 1},
     {"--chunk", NULL, "N", LOADS | INFO, U32, ENGINE(chunk), "most prompt tokens in a step", 1},
     {"--quant", NULL, "TYPE", LOADS | INFO, TEXT, ENGINE(quant), "quantize float weights to q4_0 or q8_0 at load"},
+    {"--kv", NULL, "TYPE[,TYPE]", LOADS | INFO, TEXT, ENGINE(kv),
+     "cached keys and values: f16, q8_0, q4_0, int8 or turbo4"},
 };
 
 // ---- Values. `name` is the option as the user spelt it. ----
@@ -150,7 +157,8 @@ static void print_commands(void) {
 }
 
 static void print_options(const command *cmd) {
-  printf("%s.\n\nUsage: dunlin %s %s [OPTIONS]\n\n", cmd->summary, cmd->name, cmd->bit == INFO ? "[MODEL]" : "MODEL");
+  printf("%s.\n\nUsage: dunlin %s %s [OPTIONS]\n\n", cmd->summary, cmd->name,
+         cmd->bit & (INFO | CHECK) ? "[MODEL]" : "MODEL");
   for (const option *o = options; o < options + COUNT(options); o++) {
     if (!(o->commands & cmd->bit)) continue;
     int width = printf("  %s%s%s %s", o->name, o->alias ? ", " : "", o->alias ? o->alias : "",
@@ -186,7 +194,7 @@ static bool parse_option(cli *c, const command *cmd, char ***words) {
 
 static bool check_inputs(cli *c, const command *cmd) {
   int inputs = !!c->prompt + !!c->file + !!c->ids.count;
-  if (!c->model_name && cmd->bit != INFO)
+  if (!c->model_name && !(cmd->bit & (INFO | CHECK)))
     return fail(c, "%s needs a MODEL; see `dunlin %s --help`", cmd->name, cmd->name);
   if (cmd->bit == RUN && inputs != 1) return fail(c, "run needs exactly one of -p, -f and --ids");
   if (cmd->bit == EVAL && inputs != 1) return fail(c, "eval needs exactly one of -f and --ids");

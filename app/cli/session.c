@@ -26,6 +26,7 @@ bool open_engine(cli *c, uint64_t needed, uint64_t wanted) {
   // The engine would refuse as well, but only after loading the weights.
   if (c->model_info.architecture && needed > options.context)
     return fail(c, "%" PRIu64 " tokens do not fit the context of %" PRIu32, needed, options.context);
+  options.profile |= c->trace != NULL;
   options.progress.report = show_progress;
   if (!(c->engine = dunlin_engine_open(c->model, &options, &c->err))) return false;
 

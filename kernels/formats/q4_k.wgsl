@@ -4,8 +4,8 @@
 #let ZERO = 0
 #let OFFSETS = 1
 
-fn affine(field: u32, common_field: u32) -> vec3f {
-  return (unpack2x16float(common_field) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxy;
+fn affine(field: u32, common_field: u32) -> vec4f {
+  return (unpack2x16float(common_field) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxyy;
 }
 
 #if REPACKING

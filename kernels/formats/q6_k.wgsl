@@ -4,9 +4,9 @@
 #let ZERO = 32
 #let OFFSETS = 0
 
-fn affine(field: u32, common_field: u32) -> vec3f {
+fn affine(field: u32, common_field: u32) -> vec4f {
   let scales = vec2i(bitcast<i32>(field << 24), bitcast<i32>(field << 16)) >> vec2u(24);
-  return vec3f(vec2f(scales) * unpack2x16float(common_field).x, 0);
+  return vec4f(vec2f(scales) * unpack2x16float(common_field).x, 0, 0);
 }
 
 #if REPACKING

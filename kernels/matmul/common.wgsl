@@ -46,7 +46,7 @@ fn input_at(token: u32, word: u32) -> u32 {
     #unroll quad 8
       coded.codes[quad / 4][quad % 4] = block_codes(block, quad);
     #end
-    coded.scales = vec4f(affine(block.field, block.common_field), 0);
+    coded.scales = block_affine(block);
     return coded;
   }
 
@@ -67,9 +67,9 @@ fn input_at(token: u32, word: u32) -> u32 {
       #else
         total += w.scales[side] * (f32(codes) * x.scales[2 * side]);
       #end
-    #end
-    #if OFFSETS
-      total += w.scales.z * (x.scales.y + x.scales.w);
+      #if OFFSETS
+        total += w.scales[2 + side] * x.scales[2 * side + 1];
+      #end
     #end
     return total;
   }

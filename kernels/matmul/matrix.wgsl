@@ -24,10 +24,10 @@ fn piece_token(piece: u32, slot: u32) -> u32 {
 // Four weights in the order of an f16 operand.
 fn block_halves(block: Block, quad: u32) -> vec2u {
   #if QUANTIZED
-    let map = vec3h(affine(block.field, block.common_field));
+    let map = vec4h(block_affine(block));
     let levels = bitcast<vec4h>(plus_1024(block_codes(block, quad) ^ SIGN)) - (1024 + ZERO);
     #if OFFSETS
-      return bitcast<vec2u>(fma(levels, vec4h(map[quad / 4]), map.zzzz));
+      return bitcast<vec2u>(fma(levels, vec4h(map[quad / 4]), vec4h(map[2 + quad / 4])));
     #else
       return bitcast<vec2u>(levels * map[quad / 4]);
     #end

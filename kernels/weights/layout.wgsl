@@ -7,8 +7,8 @@
 //   field   FIELD_BYTES from which the format takes a block's scale
 //   common  4 bytes that 8 blocks share, if COMMON
 //
-// A quantized format in formats/ sets ZERO and OFFSETS and gives affine(field, common): the scale of a block's first
-// and second half, and its offset. A value is scale * (code - ZERO) + offset.
+// A quantized format in formats/ sets ZERO and OFFSETS and gives affine(field, common): the scales of a block's first
+// and second half, then their offsets. A value is scale * (code - ZERO) + offset.
 
 #let BLOCKS = ceil_div(COLS, 32)
 #let QUANTIZED = BITS <= 8
@@ -61,12 +61,16 @@ fn common_at(row: u32, block: u32) -> u32 {
     #end
   }
 
+  fn block_affine(block: Block) -> vec4f {
+    return affine(block.field, block.common_field);
+  }
+
   fn block_values(block: Block, quad: u32) -> vec4f {
-    let map = affine(block.field, block.common_field);
+    let map = block_affine(block);
     let scale = map[quad / 4];
     let codes = floats_plus_1024(block_codes(block, quad) ^ SIGN);
     #if OFFSETS
-      return (codes - (1024 + ZERO)) * scale + map.z;
+      return (codes - (1024 + ZERO)) * scale + map[2 + quad / 4];
     #else
       // Exact: the scale has at most 18 bits of mantissa, and 1024 + ZERO has at most 6.
       return fma(codes, vec4f(scale), vec4f(-(1024 + ZERO) * scale));

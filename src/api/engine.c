@@ -101,6 +101,7 @@ void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *inf
   };
   const dn_plan *plan = dn_plan_for(&decoder->body, 1);
   for (size_t i = 0; i < dn_plan_size(plan); i++) {
+    if (dn_plan_at(plan, i)->launch.attends) continue;
     info->weight_bytes_per_token += dn_plan_at(plan, i)->launch.bytes;
     info->flops_per_token += dn_plan_at(plan, i)->launch.flops;
   }

@@ -36,8 +36,8 @@ typedef struct {
 typedef struct {
   dn_gpu *gpu;
   uint64_t seed;
-  uint64_t max_binding; // if not zero, a lower limit than the device's
-  double warm_up;       // seconds to run before timing; zero: do not time
+  uint32_t shard_rows; // if not zero, tensors are cut into shards of so many rows or KV heads
+  double warm_up;      // seconds to run before timing; zero: do not time
 } dn_trial;
 
 bool dn_check_matmul(const dn_trial *trial, const dn_matmul_case *c, dn_verdict *verdict, dunlin_error *err);

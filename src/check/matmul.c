@@ -18,9 +18,8 @@ typedef struct {
 } trial;
 
 void dn_trial_start(const dn_trial *given, dn_ops *ops) {
-  dn_caps caps = *dn_gpu_caps(given->gpu);
-  if (given->max_binding) caps.max_binding = given->max_binding;
-  dn_ops_start(ops, given->gpu, &caps);
+  dn_ops_start(ops, given->gpu, dn_gpu_caps(given->gpu));
+  ops->shard_rows = given->shard_rows;
 }
 
 // Random codes with f16 factors that give values of about `size`.

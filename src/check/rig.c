@@ -77,6 +77,12 @@ const void *dn_rig_read(dn_ops *ops, dn_slice buffer) {
   return take(ops, readback);
 }
 
+const uint64_t *dn_rig_timers(dn_ops *ops, uint32_t count) {
+  dn_slice readback = dn_gpu_buffer(ops->gpu, DN_BUFFER_READBACK, 16ULL * count);
+  dn_gpu_read_timers(ops->gpu, readback, count);
+  return take(ops, readback);
+}
+
 uint32_t dn_rig_copies(const dn_ops *ops, uint64_t bytes) {
   uint64_t cache = (uint64_t)ops->tuning.cores << 20; // a generous guess
   return ops->tuning.class == DN_CLASS_SOFTWARE ? 1 : (uint32_t)DN_MIN(DN_CEIL_DIV(cache, bytes), 64);
@@ -96,9 +102,7 @@ double dn_rig_time(const dn_plan *plan, const dn_step_shape *shape, double warm_
       dn_gpu_start_timer(ops->gpu, timer);
       for (size_t i = 0; i < runs * dn_plan_size(plan); i++) dn_plan_dispatch(plan, i % dn_plan_size(plan), shape);
     }
-    dn_slice readback = dn_gpu_buffer(ops->gpu, DN_BUFFER_READBACK, 16ULL * TIMERS);
-    dn_gpu_read_timers(ops->gpu, readback, TIMERS);
-    const uint64_t *times = take(ops, readback);
+    const uint64_t *times = dn_rig_timers(ops, TIMERS);
     if (!times) break;
     for (size_t timer = 0; timer < TIMERS; timer++)
       micros[timer] = (double)(times[2 * timer + 1] - times[2 * timer]) / 1e3 / runs;

@@ -31,6 +31,8 @@ void dn_rig_upload(dn_uploader *uploader, const void *file);
 // Waits for the plan's kernels to compile, and submits it.
 void dn_rig_run(const dn_plan *plan, const dn_step_shape *shape);
 const void *dn_rig_read(dn_ops *ops, dn_slice buffer);
+// What dn_gpu_read_timers gives.
+const uint64_t *dn_rig_timers(dn_ops *ops, uint32_t count);
 
 // How many copies of so many bytes outgrow a GPU's caches, as a model's layers do.
 uint32_t dn_rig_copies(const dn_ops *ops, uint64_t bytes);

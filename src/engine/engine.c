@@ -170,6 +170,7 @@ static bool take_off(dn_engine *engine) {
     dn_decoder_run_head(decoder);
     dn_plan_encode(&decoder->sampler.plan, &decoder->step.shape);
   }
+  dn_profile_end_step(decoder->ops.profile);
   dn_gpu_read(decoder->ops.gpu, flight->readback, decoder->sampler.latest);
   return true;
 }

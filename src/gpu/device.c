@@ -274,6 +274,7 @@ dn_gpu *dn_gpu_open(const dn_gpu_options *options, dunlin_error *err) {
   bool ok = choose(&list, options->adapter, &index, err) && hold_to_tier(&list.caps[index], options->tier, err);
   if (ok) {
     gpu->caps = list.caps[index];
+    gpu->caps.timestamps = options->timestamps;
     open_device(gpu, list.handles[index], options);
   }
   release_adapters(&list);

@@ -18,7 +18,7 @@ enum { DN_BINDING_ALIGNMENT = 256, DN_MAX_WORKGROUPS = 65535, DN_MAX_BINDINGS = 
 typedef struct {
   dunlin_adapter_info adapter;
   dunlin_tier tier;
-  bool packed_dot;
+  bool packed_dot, timestamps;
   struct {
     uint32_t m, n, k;
   } matrix; // f16 operands with f32 sums; zero below the matrix tier

@@ -27,7 +27,7 @@ static bool load_weights(dunlin_engine *engine, dunlin_progress progress, dunlin
 // `tier` becomes the one that was tried.
 static dunlin_engine *open_in_tier(const dunlin_model *model, const dunlin_engine_options *options,
                                    const dn_decoder_options *resolved, dunlin_tier *tier, dunlin_error *err) {
-  dn_gpu *gpu = dn_native_gpu((dn_gpu_options){options->adapter, *tier, options->checks}, err);
+  dn_gpu *gpu = dn_native_gpu((dn_gpu_options){options->adapter, *tier, options->checks, options->profile}, err);
   if (!gpu) return NULL;
   *tier = dn_gpu_caps(gpu)->tier;
   dunlin_engine *engine = dn_engine_for(model, gpu, resolved, dn_os_random(), err);

@@ -82,7 +82,7 @@ void dn_attention_prepare(const dn_attention *attention) {
 dn_kv_cache dn_kv_cache_create(dn_ops *ops, const dn_attention_shape *shape, uint32_t pages) {
   uint64_t k_bytes = (uint64_t)pages * DN_PAGE_TOKENS * dn_kv_bytes(shape->k_type, shape->head_size);
   uint64_t v_bytes = (uint64_t)pages * DN_PAGE_TOKENS * dn_kv_bytes(shape->v_type, shape->head_size);
-  dn_kv_cache cache = {(uint32_t)DN_MIN(DN_MAX(ops->caps.max_binding / DN_MAX(k_bytes, v_bytes), 1), shape->kv_heads)};
+  dn_kv_cache cache = {dn_shard_size(ops, DN_MAX(k_bytes, v_bytes), 1, shape->kv_heads)};
   uint32_t count = DN_CEIL_DIV(shape->kv_heads, cache.shard_heads);
   cache.shards = dn_ops_alloc(ops, count, sizeof *cache.shards);
   for (uint32_t i = 0; cache.shards && i < count; i++) {
@@ -127,6 +127,14 @@ static void offer_projection(dn_plan *plan, const dn_attention_shape *shape, con
   dn_plan_bind(plan, "head_gains", call->head_gains);
 }
 
+static dn_launch attending(const dn_attention_shape *shape, uint32_t kv_heads, dn_extent x, dn_extent y,
+                           unsigned when) {
+  uint64_t size = shape->head_size,
+           bytes = dn_kv_bytes(shape->k_type, shape->head_size) + dn_kv_bytes(shape->v_type, shape->head_size);
+  return (dn_launch){"attention", {x, y, {DN_SPLITS}}, when, 4 * size * kv_heads * group_of(shape), bytes * kv_heads,
+                     true};
+}
+
 static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first,
                        bool split) {
   const dn_decode_variant *v = &attention->choice.decode[split];
@@ -135,9 +143,9 @@ static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_at
   dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d WINDOWS=0", v->threads, v->keys,
               v->queries, v->slices, v->merged, split);
   if (!split) dn_plan_output(plan, call->output);
-  dn_launch launch = {"attention",
-                      {{DN_FIXED, heads / v->queries}, {DN_TOKENS}, {DN_SPLITS}},
-                      DN_WHEN_DECODE | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE)};
+  dn_launch launch =
+      attending(&attention->shape, heads / group_of(&attention->shape), (dn_extent){DN_FIXED, heads / v->queries},
+                (dn_extent){DN_TOKENS}, DN_WHEN_DECODE | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE));
   dn_plan_add(plan, "attention/decode.wgsl", launch);
 }
 
@@ -161,9 +169,8 @@ static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_att
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
   dn_plan_bind(plan, "tiles", attention->step->on_gpu.tiles);
   if (!split) dn_plan_output(plan, call->output);
-  dn_launch launch = {"attention",
-                      {{DN_FIXED, heads}, {DN_TILES}, {DN_SPLITS}},
-                      DN_WHEN_TILED | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE)};
+  dn_launch launch = attending(&attention->shape, heads, (dn_extent){DN_FIXED, heads}, (dn_extent){DN_TILES},
+                               DN_WHEN_TILED | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE));
   dn_plan_add(plan, "attention/tiled.wgsl", launch);
 }
 

@@ -54,7 +54,10 @@ void dn_matmul(dn_plan *plan, const dn_matmul_call *call) {
         call->label,
         {{call->axis, v->tile_tokens}, {DN_FIXED, DN_CEIL_DIV(rows, tile_rows)}, {DN_FIXED, call->choice.parts}},
         .flops = 2ULL * rows * matrix->cols,
-        .bytes = dn_matrix_bytes(matrix, rows)};
+        .bytes = dn_matrix_bytes(matrix, rows),
+        .rows = rows,
+        .columns = matrix->cols,
+        .type = dn_types[matrix->type].name};
     dn_plan_add(plan, kernels[v->kernel], launch);
   }
 }

@@ -22,8 +22,7 @@ uint64_t dn_matrix_bytes(const dn_matrix *matrix, uint32_t rows) {
 
 dn_matrix dn_matrix_create(dn_ops *ops, dn_type type, uint32_t rows, uint32_t cols, uint32_t granule) {
   dn_matrix matrix = {type, dn_padded(rows), cols};
-  uint64_t most = DN_MIN(ops->caps.max_binding / dn_matrix_bytes(&matrix, 1), 16 * DN_MAX_WORKGROUPS);
-  matrix.shard_rows = (uint32_t)DN_MAX(most / granule, 1) * granule;
+  matrix.shard_rows = dn_shard_size(ops, dn_matrix_bytes(&matrix, 1), granule, 16 * DN_MAX_WORKGROUPS);
   uint32_t count = DN_CEIL_DIV(matrix.rows, matrix.shard_rows);
   if (!(matrix.shards = dn_ops_alloc(ops, count, sizeof *matrix.shards))) return (dn_matrix){0};
   for (uint32_t i = 0; i < count; i++)
@@ -41,22 +40,19 @@ uint32_t dn_plan_shard(dn_plan *plan, const dn_matrix *matrix, uint32_t first_ro
   return DN_MIN(matrix->shard_rows, matrix->rows - first_row);
 }
 
-static const struct {
-  const char *name;
-  uint32_t block_words;
-} forms[] = {[DN_FORM_F32] = {"f32", 8}, [DN_FORM_F16] = {"f16", 4}, [DN_FORM_Q8] = {"q8", 3}};
+static const uint32_t block_words[] = {[DN_FORM_F32] = 8, [DN_FORM_F16] = 4, [DN_FORM_Q8] = 3};
 
 dn_operand dn_operand_create(dn_ops *ops, dn_form form, uint32_t tokens, uint32_t width, bool normed) {
   bool vector = tokens <= DN_VECTOR_TOKENS;
   uint32_t blocks = DN_CEIL_DIV(width, 32);
-  dn_operand operand = {form, normed && vector, vector ? 1 : 16, .tail = blocks * forms[form].block_words};
+  dn_operand operand = {form, normed && vector, vector ? 1 : 16, .tail = blocks * block_words[form]};
   operand.words = DN_ROUND_UP(operand.tail + (operand.deferred ? DN_CEIL_DIV(blocks, 2) : form == DN_FORM_F16), 2);
   operand.buffer = dn_ops_buffer(ops, (uint64_t)dn_token_room(tokens) * operand.words * 16);
   return operand;
 }
 
 static void describe(dn_plan *plan, const char *side, const dn_operand *operand) {
-  dn_plan_set(plan, "%s=%s %s_DEFERRED=%d", side, forms[operand->form].name, side, operand->deferred);
+  dn_plan_set(plan, "%s=%s %s_DEFERRED=%d", side, dn_form_name(operand->form), side, operand->deferred);
   dn_plan_set(plan, "%s_TILE=%u %s_WORDS=%u %s_TAIL=%u", side, operand->tile, side, operand->words, side,
               operand->tail);
 }

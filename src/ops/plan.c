@@ -1,5 +1,6 @@
 #include "ops/plan.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "shader/compose.h"
@@ -19,6 +20,7 @@ void dn_ops_end(dn_ops *ops) {
   dn_buffer **buffers = (void *)ops->buffers.data;
   for (size_t i = 0; i < ops->buffers.size / sizeof(dn_buffer *); i++) dn_gpu_discard(buffers[i]);
   dn_buf_free(&ops->buffers);
+  free(ops->profile);
   dn_arena_free(&ops->arena);
 }
 
@@ -53,6 +55,11 @@ dn_slice dn_ops_buffer(dn_ops *ops, uint64_t size) {
   dn_buf_add(&ops->buffers, (const void *)&slice.buffer,
              sizeof(dn_buffer *)); // failing that, it lasts as long as the GPU
   return slice;
+}
+
+uint32_t dn_shard_size(const dn_ops *ops, uint64_t bytes, uint32_t granule, uint32_t most) {
+  uint64_t rows = DN_MIN(ops->caps.max_binding / bytes, ops->shard_rows ? DN_MIN(ops->shard_rows, most) : most);
+  return (uint32_t)DN_MAX(rows / granule, 1) * granule;
 }
 
 uint32_t dn_float_bits(float value) {
@@ -135,6 +142,27 @@ void dn_plan_free(dn_plan *plan) {
   dn_buf_free(&plan->constants);
 }
 
+static dunlin_dispatch work_of(const dn_launch *launch, const dn_step_shape *shape) {
+  uint32_t tokens =
+      shape->counts[launch->grid[0].axis == DN_ROWS || launch->grid[1].axis == DN_ROWS ? DN_ROWS : DN_TOKENS];
+  return (dunlin_dispatch){launch->label,
+                           0,
+                           tokens,
+                           launch->rows,
+                           launch->columns,
+                           launch->type,
+                           .bytes = launch->bytes * (launch->attends ? shape->keys : 1),
+                           .flops = launch->flops * (launch->attends ? shape->pairs : tokens)};
+}
+
+static void start_timer(const dn_ops *ops, dunlin_dispatch work) {
+  dn_profile *profile = ops->profile;
+  if ((profile->full = profile->count == DN_MAX_TIMERS)) return;
+  work.step = profile->steps;
+  profile->dispatches[profile->count] = work;
+  dn_gpu_start_timer(ops->gpu, profile->count++);
+}
+
 bool dn_plan_dispatch(const dn_plan *plan, size_t index, const dn_step_shape *shape) {
   const dn_dispatch *dispatch = dn_plan_at(plan, index);
   const dn_launch *launch = &dispatch->launch;
@@ -144,6 +172,7 @@ bool dn_plan_dispatch(const dn_plan *plan, size_t index, const dn_step_shape *sh
     dn_extent extent = {launch->grid[d].axis, DN_MAX(launch->grid[d].n, 1)};
     grid[d] = extent.axis == DN_FIXED ? extent.n : DN_CEIL_DIV(shape->counts[extent.axis], extent.n);
   }
+  if (plan->ops->profile) start_timer(plan->ops, work_of(launch, shape));
   dn_gpu_dispatch(plan->ops->gpu, dispatch->pipeline, dispatch->group, grid);
   return true;
 }
@@ -156,8 +185,7 @@ void dn_plan_encode(const dn_plan *plan, const dn_step_shape *shape) {
   uint64_t flops = 0;
   for (size_t i = 0; i < dn_plan_size(plan); i++) {
     if (!dn_plan_dispatch(plan, i, shape)) continue;
-    const dn_launch *launch = &dn_plan_at(plan, i)->launch;
-    flops += launch->flops * shape->counts[launch->grid[0].axis == DN_ROWS ? DN_ROWS : DN_TOKENS];
+    flops += work_of(&dn_plan_at(plan, i)->launch, shape).flops;
     if (++encoded == next_submission || flops > ops->tuning.flops_per_submission) {
       dn_gpu_submit(ops->gpu);
       next_submission *= encoded == next_submission ? 5 : 1;

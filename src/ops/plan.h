@@ -5,6 +5,7 @@
 #pragma once
 
 #include "gpu/gpu.h"
+#include "ops/profile.h"
 #include "ops/tuning.h"
 
 // What plans on one device share. Failure is sticky, as in the GPU layer: build freely, then ask dn_ops_check.
@@ -15,8 +16,10 @@ typedef struct {
   dn_tuning tuning;
   dn_arena arena;
   struct dn_kernel *kernels;
-  dn_buf buffers;     // their handles
-  uint64_t allocated; // and their bytes
+  dn_buf buffers;      // their handles
+  uint64_t allocated;  // and their bytes
+  uint32_t shard_rows; // if not zero, a limit on rows in a shard, for checks
+  dn_profile *profile; // NULL, or from malloc
   dunlin_error failure;
 } dn_ops;
 
@@ -30,6 +33,9 @@ dunlin_error *dn_ops_failure(dn_ops *ops);
 void *dn_ops_alloc(dn_ops *ops, size_t count, size_t size);
 // A storage buffer that lasts as long.
 dn_slice dn_ops_buffer(dn_ops *ops, uint64_t size);
+
+// How many rows of `bytes` each go into one shard of a tensor: a multiple of `granule`, and at most `most`.
+uint32_t dn_shard_size(const dn_ops *ops, uint64_t bytes, uint32_t granule, uint32_t most);
 
 // A float as a shader constant, exactly: kernels bitcast it back.
 uint32_t dn_float_bits(float value);
@@ -49,6 +55,7 @@ typedef enum {
 typedef struct {
   uint32_t counts[DN_AXIS_COUNT];
   unsigned conditions;
+  uint64_t pairs, keys; // of a query token and a key that it sees; cached tokens that any of them sees
 } dn_step_shape;
 
 // Workgroups along one dimension: `n` if fixed, else one for each `n` of the axis. All zeros means one.
@@ -61,9 +68,12 @@ typedef struct {
   const char *label; // for profiles
   dn_extent grid[3];
   unsigned when; // conditions that must all hold
-  // Work for each token, or each row of logits: it sizes submissions, and gives profiles their rates.
-  uint64_t flops;
-  uint64_t bytes; // read whatever the number of tokens
+  // Its work, which sizes submissions and gives profiles their rates.
+  uint64_t flops; // for each token or row of logits; if it attends, for each pair
+  uint64_t bytes; // if it attends, for each key
+  bool attends;
+  uint32_t rows, columns; // of a matmul's matrix
+  const char *type;
 } dn_launch;
 
 typedef struct {

@@ -38,6 +38,8 @@ dn_step_token *dn_step_add_run(dn_step *step, const uint32_t *pages, uint32_t po
   for (uint32_t i = 0; i < count; i++)
     tokens[i] = (dn_step_token){0, position + i, position + i, sequence, 0, position + i + 1};
   step->shape.counts[DN_TOKENS] += count;
+  step->shape.keys += position + count;
+  step->shape.pairs += (2 * (uint64_t)position + count + 1) * count / 2;
   return tokens;
 }
 

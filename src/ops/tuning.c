@@ -176,3 +176,23 @@ bool dn_choose_attention(const dn_caps *caps, uint32_t head_size, uint32_t group
       choice->tiled = dn_tiled_variants[i];
   return choice->decode[0].threads && choice->decode[1].threads && choice->tiled.rows;
 }
+
+// ---- Names ----
+
+const char *dn_form_name(dn_form form) { return form == DN_FORM_F32 ? "f32" : form == DN_FORM_F16 ? "f16" : "q8"; }
+
+void dn_name_matmul(dn_buf *name, const dn_matmul_variant *v) {
+  static const char *const kernels[] = {"vector", "matrix", "threads"};
+  dn_buf_printf(name, "matmul/%s %ux%u over %ux%u depth %u%s%s", kernels[v->kernel], v->tile_tokens, v->tile_rows,
+                v->across_tokens, v->across_rows, v->depth, v->stages > 1 ? " staged twice" : "",
+                v->direct ? " direct" : "");
+}
+
+void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {
+  dn_buf_printf(name, "attention/decode %ux%u over %u%s", v->queries, v->keys, v->threads, v->split ? " split" : "");
+}
+
+void dn_name_tiled(dn_buf *name, const dn_tiled_variant *v) {
+  dn_buf_printf(name, "attention/%s %ux%u over %u%s", v->matrix ? "matrix" : "threads", v->rows, v->keys, v->workers,
+                v->hold ? " holding" : "");
+}

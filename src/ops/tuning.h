@@ -109,3 +109,10 @@ typedef struct {
 
 // False if the GPU cannot hold such heads.
 bool dn_choose_attention(const dn_caps *caps, uint32_t head_size, uint32_t group, dn_attention_choice *choice);
+
+// ---- Names, for reports ----
+
+const char *dn_form_name(dn_form form);
+void dn_name_matmul(dn_buf *name, const dn_matmul_variant *variant);
+void dn_name_decode(dn_buf *name, const dn_decode_variant *variant);
+void dn_name_tiled(dn_buf *name, const dn_tiled_variant *variant);

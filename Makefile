@@ -1,0 +1,71 @@
+# A thin front for CMake. Every target does the set-up that it needs, into the ignored folder .deps.
+
+BUILD ?= build
+MODEL ?= hf:HuggingFaceTB/SmolLM2-135M-Instruct
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+CMAKE_FLAGS ?=
+VENV := .deps/venv
+C_FILES = $(shell git ls-files '*.c' '*.h')
+
+# A Dawn that CMAKE_PREFIX_PATH names or the system has is used with the system's other libraries.
+ifeq ($(CMAKE_PREFIX_PATH)$(wildcard /usr/include/webgpu/webgpu.h /usr/local/include/webgpu/webgpu.h),)
+  SYSROOT := .deps/sysroot/dawn-version
+  TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
+endif
+
+.PHONY: all run test test-full test-unit test-oracle test-sanitized lint format clean
+
+all: $(BUILD)/CMakeCache.txt
+	@cmake --build $(BUILD) --parallel $(JOBS) --target dunlin_cli hello >&2
+
+run: all
+	@if [ -t 0 ]; then $(BUILD)/dunlin chat $(MODEL); \
+	else $(BUILD)/dunlin run $(MODEL) -p "What is the capital of France?" -n 64; fi
+
+test: test-unit test-oracle
+
+# Every combination, where `make test` takes a seeded sample. It takes hours without a GPU.
+test-full:
+	DUNLIN_TEST_FULL=1 $(MAKE) test
+
+test-unit: $(BUILD)/CMakeCache.txt $(SYSROOT)
+	cmake --build $(BUILD) --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure $(CTEST_FLAGS)
+
+test-oracle: $(BUILD)/CMakeCache.txt $(VENV)/tests
+	cmake --build $(BUILD) --parallel $(JOBS)
+	DUNLIN_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
+
+test-sanitized:
+	$(MAKE) BUILD=build-sanitized CMAKE_FLAGS="$(CMAKE_FLAGS) -DDUNLIN_SANITIZE=ON" CTEST_FLAGS="-LE variants" test-unit
+
+lint: $(BUILD)/CMakeCache.txt $(VENV)/tools
+	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff format --check --quiet
+	$(VENV)/bin/ruff check --quiet
+	sed -n 's/.*"file": "\(.*\.c\)".*/\1/p' $(BUILD)/compile_commands.json | grep -v '/kernels\.c$$' | sort -u | \
+	  xargs -d '\n' -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)
+
+format: $(VENV)/tools
+	$(VENV)/bin/clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff format --quiet
+
+clean:
+	rm -rf $(BUILD) build-sanitized
+
+.deps/sysroot/dawn-version: tools/setup-deps.sh
+	tools/setup-deps.sh .deps/sysroot >&2
+
+$(BUILD)/CMakeCache.txt: $(SYSROOT)
+	cmake -S . -B $(BUILD) $(TOOLCHAIN) -DCMAKE_BUILD_TYPE=RelWithDebInfo $(CMAKE_FLAGS) >&2
+	@touch $@
+
+$(VENV)/bin/uv:
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet uv
+
+$(VENV)/tests $(VENV)/tools: $(VENV)/%: %/requirements.txt | $(VENV)/bin/uv
+	$(VENV)/bin/uv pip install --quiet --python $(VENV) -r $<
+	@touch $@
+
+-include js/web.mk

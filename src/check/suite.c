@@ -1,0 +1,169 @@
+#include "check/suite.h"
+
+typedef struct {
+  const dn_suite *suite;
+  const dn_caps *caps;
+  uint64_t draws; // of noise
+  uint32_t cases;
+  dunlin_error *err;
+} walk;
+
+static uint32_t draw(walk *w, size_t count) { return (uint32_t)(dn_noise(w->suite->seed, w->draws++) % count); }
+
+static bool wanted(const walk *w, unsigned classes) {
+  return !w->suite->own_class || classes & dn_tuning_for(w->caps).class;
+}
+
+// Lavapipe's fragments are small, so a tile meant for a real GPU has hundreds of products and takes a minute to
+// compile.
+static bool too_slow(const walk *w, uint32_t sums, uint32_t subgroups) {
+  return !w->suite->full && w->caps->adapter.software && sums / subgroups > 16 * w->caps->matrix.m * w->caps->matrix.n;
+}
+
+static bool is_mine(walk *w) { return w->cases++ % DN_MAX(w->suite->shares, 1) == w->suite->share; }
+
+static bool report(const walk *w, bool ran, dn_buf *name, dn_verdict verdict) {
+  ran = ran && (!name->failed || dn_out_of_memory(w->err));
+  if (ran) w->suite->receive(w->suite->user, name->data, verdict.error);
+  dn_buf_free(name);
+  return ran;
+}
+
+// ---- Matmul ----
+
+static bool try_matmul(walk *w, dn_matmul_case c, bool sharded) {
+  static const char *const epilogues[] = {"store", "add", "gate"};
+  if (!is_mine(w)) return true;
+  dn_buf name = {0};
+  dn_name_matmul(&name, &c.variant);
+  dn_buf_printf(&name, ": %s by %s, %ux%ux%u, %s%s", dn_types[c.type].name, dn_form_name(c.form), c.tokens, c.rows,
+                c.cols, c.paired ? "paired " : "", epilogues[c.epilogue]);
+  if (c.parts > 1) dn_buf_printf(&name, " in %u parts", c.parts);
+  if (c.quant != DN_F32) dn_buf_printf(&name, ", as %s", dn_types[c.quant].name);
+  if (c.magnitude) dn_buf_printf(&name, ", large values");
+  dn_verdict verdict;
+  dn_trial trial = {w->suite->gpu, w->suite->seed + w->cases, .shard_rows = sharded ? 96 : 0};
+  return report(w, dn_check_matmul(&trial, &c, &verdict, w->err), &name, verdict);
+}
+
+enum { STORE, STORE_PARTS, ADD, GATE_PAIRED, GATE_APART, ENDINGS };
+
+// Tokens and rows are one short of a tile, a tile, or one more; columns need not fill the blocks of a step.
+static bool try_ending(walk *w, const dn_matmul_variant *v, dn_form form, dn_type type, int ending) {
+  bool vector = v->kernel == DN_MATMUL_VECTOR;
+  uint32_t block = dn_types[type].block, edge = draw(w, 3);
+  dn_matmul_case c = {*v, 1, type, .form = form, .deferred = vector && (ending != ADD || draw(w, 2))};
+  c.tokens = vector ? DN_MIN(v->tile_tokens + edge, DN_VECTOR_TOKENS) : v->tile_tokens - 1 + edge;
+  c.rows = (vector ? 7 : 1) * v->tile_rows - 1 + draw(w, 3);
+  c.cols =
+      block == 256 ? 256 * (2 + draw(w, 2)) : 32 * (vector ? 33 + draw(w, 70) : 12 + draw(w, 4)) - (block == 1) * 7;
+  c.epilogue = ending == ADD ? DN_EPILOGUE_ADD : ending > ADD ? DN_EPILOGUE_GATE : DN_EPILOGUE_STORE;
+  c.paired = ending == GATE_PAIRED;
+  c.bias = ending <= ADD && draw(w, 2);
+  if (ending == STORE_PARTS && !vector) c.parts = 3;
+  if (block == 1 && (form == DN_FORM_Q8 || !draw(w, 4))) c.quant = draw(w, 2) ? DN_Q4_0 : DN_Q8_0;
+  // A residual of 100,000 and more, and gated values far past the range of f16.
+  if (!draw(w, 3) || ending == GATE_PAIRED) c.magnitude = 1e5;
+  return try_matmul(w, c, !draw(w, 3));
+}
+
+bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err) {
+  walk w = {suite, dn_gpu_caps(suite->gpu), .err = err};
+  uint32_t next_type = draw(&w, DN_TYPE_COUNT);
+  for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++)
+    for (dn_form form = DN_FORM_F32; form <= DN_FORM_Q8; form++) {
+      if (!wanted(&w, v->classes) || !dn_matmul_runs(w.caps, v, form)) continue;
+      if (form == DN_FORM_F16 && too_slow(&w, v->tile_tokens * v->tile_rows, v->across_tokens * v->across_rows))
+        continue;
+      for (int i = 0; i < ENDINGS * (suite->full ? DN_TYPE_COUNT : 1); i++)
+        if (!try_ending(&w, v, form, next_type++ % DN_TYPE_COUNT, i % ENDINGS)) return false;
+    }
+  return true;
+}
+
+// ---- Attention ----
+
+static bool try_attention(walk *w, dn_attention_case c, bool sharded) {
+  if (!is_mine(w)) return true;
+  dn_buf name = {0};
+  if (c.runs->count == 1)
+    dn_name_decode(&name, &c.choice.decode[c.splits > 1]);
+  else
+    dn_name_tiled(&name, &c.choice.tiled);
+  dn_buf_printf(&name, ": %u/%u heads of %u, %s,%s, %u tokens after %u, %u splits%s", c.heads, c.kv_heads, c.head_size,
+                c.k_type->name, c.v_type->name, c.runs->count, c.runs->position, c.splits,
+                c.magnitude ? ", large values" : "");
+  dn_verdict verdict;
+  dn_trial trial = {w->suite->gpu, w->suite->seed + w->cases, .shard_rows = sharded ? 1 : 0};
+  return report(w, dn_check_attention(&trial, &c, &verdict, w->err), &name, verdict);
+}
+
+// One of the two variants is given. False in `fits` if it cannot take such heads.
+static dn_attention_case attention_case(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled,
+                                        uint32_t head_size, uint32_t group, bool *fits) {
+  dn_attention_case c = {.heads = 2 * group, 2, head_size, dn_kv_types, dn_kv_types, .parts = 1};
+  *fits = dn_choose_attention(w->caps, head_size, group, &c.choice);
+  if (decode) {
+    c.choice.decode[decode->split] = *decode;
+    *fits &= dn_fit_decode(w->caps, &c.choice.decode[decode->split], head_size, group);
+    c.splits = decode->split ? 3 : 1;
+  } else {
+    c.choice.tiled = *tiled;
+    *fits &= dn_tiled_runs(w->caps, tiled, head_size) &&
+             !(tiled->matrix && too_slow(w, tiled->rows * head_size * tiled->keys / 16, tiled->workers));
+    c.splits = 1 + 2 * draw(w, 2);
+  }
+  c.form = dn_choose_form(w->caps, decode ? 1 : 64, draw(w, 2));
+  return c;
+}
+
+// Three sequences whose keys, and rows, end just before, at and just after the edge of a tile or a page.
+static bool try_edges(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled, uint32_t head_size,
+                      size_t types) {
+  static const uint32_t groups[] = {1, 3, 4, 7};
+  uint32_t group = groups[draw(w, DN_COUNT(groups))];
+  bool fits;
+  dn_attention_case c = attention_case(w, decode, tiled, head_size, group, &fits);
+  c.k_type = &dn_kv_types[types % dn_kv_type_count];
+  c.v_type = &dn_kv_types[types / dn_kv_type_count % dn_kv_type_count];
+  c.parts = 1 + draw(w, 2);
+  c.head_norm = !draw(w, 3);
+  c.rotary_quads = head_size / 4 * (3 + draw(w, 2)) / 4;
+  for (uint32_t s = 0; s < 3; s++) {
+    c.runs[s].count = decode ? 1 : s == 2 ? 1 : DN_MAX(tiled->rows / group + s, 2);
+    c.runs[s].position = s == 1 ? 0 : (s ? 128 : 256) - 1 + draw(w, 3) - c.runs[s].count % 64;
+  }
+  return !fits || try_attention(w, c, !draw(w, 3));
+}
+
+static bool try_variant(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled, size_t *types) {
+  static const uint32_t sizes[] = {64, 80, 96, 128, 256, 16, 512};
+  size_t pairings = dn_kv_type_count * dn_kv_type_count, large = draw(w, 4);
+  bool full = w->suite->full, fits;
+  for (size_t i = 0; i < (full ? DN_COUNT(sizes) : 5); i++) {
+    for (size_t j = 0; j < (full ? pairings : 1); j++)
+      if (!try_edges(w, decode, tiled, sizes[i], *types += 7)) return false;
+    // Scores far past the range of f16.
+    dn_attention_case c = attention_case(w, decode, tiled, sizes[i], 1, &fits);
+    c.magnitude = 500;
+    c.runs->count = decode ? 1 : 65;
+    c.runs->position = decode ? 64 : 0;
+    if (fits && (full || i == large) && !try_attention(w, c, false)) return false;
+  }
+  dn_attention_case c = attention_case(w, decode, tiled, 64, 2, &fits);
+  c.heads = 2;
+  c.kv_heads = 1;
+  c.runs->count = decode ? 1 : 2;
+  c.runs->position = 32768 - c.runs->count;
+  return !fits || try_attention(w, c, false);
+}
+
+bool dn_check_attentions(const dn_suite *suite, dunlin_error *err) {
+  walk w = {suite, dn_gpu_caps(suite->gpu), .err = err};
+  size_t types = draw(&w, 25);
+  for (const dn_decode_variant *v = dn_decode_variants; v < dn_decode_variants + dn_decode_variant_count; v++)
+    if (wanted(&w, v->classes) && !try_variant(&w, v, NULL, &types)) return false;
+  for (const dn_tiled_variant *v = dn_tiled_variants; v < dn_tiled_variants + dn_tiled_variant_count; v++)
+    if (wanted(&w, v->classes) && !try_variant(&w, NULL, v, &types)) return false;
+  return true;
+}

@@ -1,0 +1,33 @@
+#include "support.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "native/gpu.h"
+
+static const char *variable(const char *name, const char *otherwise) {
+  const char *value = getenv(name);
+  return value && *value ? value : otherwise;
+}
+
+int open_suite(void **state) {
+  static dn_suite suite;
+  dn_gpu_options options = {.checks = strcmp(variable("DUNLIN_TEST_CHECKS", "0"), "1") == 0};
+  while (options.tier <= DUNLIN_TIER_MATRIX &&
+         strcmp(dunlin_tier_name(options.tier), variable("DUNLIN_TEST_TIER", "auto")) != 0)
+    options.tier++;
+  dunlin_error err;
+  char *rest;
+  suite = (dn_suite){dn_native_gpu(options, &err), strtoull(variable("DUNLIN_TEST_SEED", "1"), NULL, 10),
+                     strcmp(variable("DUNLIN_TEST_FULL", "0"), "1") == 0};
+  suite.share = (uint32_t)strtoul(variable("DUNLIN_TEST_SHARE", "0/1"), &rest, 10);
+  suite.shares = (uint32_t)strtoul(rest + (*rest != 0), NULL, 10);
+  *state = &suite;
+  if (!suite.gpu) print_error("%s\n", err.message);
+  return suite.gpu ? 0 : -1;
+}
+
+int close_suite(void **state) {
+  dn_gpu_close(((dn_suite *)*state)->gpu);
+  return 0;
+}
