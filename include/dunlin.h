@@ -158,6 +158,9 @@ typedef struct {
   uint32_t sequences; // requests that run together; others wait. Default: 1
   bool profile;       // allow dunlin_profile_start
   dunlin_progress progress; // of loading the weights
+  // Speculation checks guesses at a reply's next tokens in one step. It changes no reply, and backs off where it loses.
+  bool lookup;               // guess from n-grams of the request's own prompt and reply
+  const dunlin_model *draft; // guess with this smaller model of the same vocabulary; it must outlive the engine
 } dunlin_engine_options;
 
 typedef struct {
@@ -189,6 +192,23 @@ typedef struct {
 
 DUNLIN_API void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *info);
 
+typedef struct {
+  uint32_t running, waiting;   // requests
+  uint32_t pages, page_tokens; // the KV cache's size
+  uint32_t pages_used;         // by running requests
+  uint32_t pages_cached;       // by none, but kept for later prompts
+  uint32_t steps_ahead;        // how many steps may be in flight: more where results come back late
+  // Totals since the engine was opened:
+  uint64_t steps;
+  uint64_t prompt_tokens, cached_tokens; // of requests that have started, and how many of them the cache held
+  uint64_t computed_tokens;              // that went through the model, recomputed and discarded ones too
+  uint64_t generated_tokens;
+  uint64_t preemptions;       // times that a request gave up its pages for an older one
+  uint64_t drafted, accepted; // guessed tokens that were checked, and those that were right
+} dunlin_statistics;
+
+DUNLIN_API void dunlin_engine_statistics(const dunlin_engine *engine, dunlin_statistics *statistics);
+
 // Receives the logits that follow ids[position], one for each entry of the vocabulary. Return false to stop.
 typedef bool (*dunlin_logits_fn)(void *user, size_t position, const float *logits);
 
@@ -214,9 +234,43 @@ typedef struct {
 } dunlin_sampling;
 
 typedef struct {
+  uint32_t token;
+  float bias; // added to its logit before the penalties; minus infinity bans it
+} dunlin_bias;
+
+// A piece of a constrained reply: `text`, or else `schema`.
+typedef struct {
+  const char *text;
+  const char *schema; // a JSON value that this JSON schema accepts: see docs/structured-output.md
+  bool control;       // the text of a control token in `text` stands for that token
+} dunlin_part;
+
+typedef struct {
+  const dunlin_part *parts; // one after the other
+  size_t count;
+} dunlin_form;
+
+// Holds a reply to a shape, so one that ends with DUNLIN_FINISH_STOP has it. Give `schema` or `forms`, or neither.
+typedef struct {
+  const char *schema;       // the reply is one JSON value of this schema; {"type":"object"} is any object
+  const dunlin_form *forms; // the reply has one of these forms...
+  size_t form_count;
+  const char *separator; // ...or, if this text is given, one or more of them with it in between
+  const char *after;     // the text of one token, such as "</think>": the reply is free, but cannot end, until it comes
+} dunlin_constraint;
+
+#define DUNLIN_MAX_TOP_LOGPROBS 20
+
+// The library copies what it needs of these.
+typedef struct {
   dunlin_sampling sampling;
-  uint32_t max_tokens; // 0: until the model stops or the context is full
-  bool ignore_eos;     // go on past the model's stop tokens
+  uint32_t max_tokens;   // 0: until the model stops or the context is full
+  bool ignore_eos;       // go on past the model's stop tokens; not with a constraint
+  bool logprobs;         // report each token's log-probability...
+  uint32_t top_logprobs; // ...and so many of the likeliest tokens in its place
+  const dunlin_bias *biases;
+  size_t bias_count;
+  dunlin_constraint constraint;
 } dunlin_request_options;
 
 typedef enum {
@@ -226,20 +280,45 @@ typedef enum {
   DUNLIN_FINISH_CONTEXT, // the context is full
 } dunlin_finish;
 
+// By the model's own distribution: before biases, penalties, temperature and constraints.
+typedef struct {
+  uint32_t token;
+  float logprob;
+} dunlin_logprob;
+
 typedef struct {
   uint32_t token;
   const char *text; // whole UTF-8 characters, ended by NUL, often empty; valid until the next call on this request
   size_t size;
   dunlin_finish finish; // set on the last event, which still carries its token and any text
   size_t cached;        // prompt tokens that were found in the KV cache and not computed again
+  // Where they were asked for. The arrays last as long as `text`.
+  float logprob;
+  const dunlin_logprob *top; // likeliest first
+  uint32_t top_count;
+  const float *embedding; // as many values as the model's width
 } dunlin_event;
 
 // Queues a generation and returns at once. It copies the prompt. Whatever start the prompt shares with an earlier
 // prompt and its reply is taken from the KV cache, so pass the whole conversation each time.
 DUNLIN_API dunlin_request *dunlin_generate(dunlin_engine *engine, const uint32_t *prompt, size_t count,
                                            const dunlin_request_options *options, dunlin_error *err);
+
+typedef enum { DUNLIN_POOL_LAST, DUNLIN_POOL_MEAN } dunlin_pooling;
+
+// Queues a request for the final norm's output at the last token, or its mean over all tokens. That comes, not
+// normalized, in one event that has no token and finishes with DUNLIN_FINISH_STOP.
+DUNLIN_API dunlin_request *dunlin_embed(dunlin_engine *engine, const uint32_t *ids, size_t count,
+                                        dunlin_pooling pooling, dunlin_error *err);
+
 // Waits for the request's next token; the engine's other requests advance meanwhile. It is an error after the last.
 DUNLIN_API bool dunlin_request_next(dunlin_request *request, dunlin_event *event, dunlin_error *err);
+// The same without waiting: `arrived` says whether there was an event.
+DUNLIN_API bool dunlin_request_poll(dunlin_request *request, dunlin_event *event, bool *arrived, dunlin_error *err);
+// For a thread that serves many requests: poll each until nothing arrives, take new work, wait, and repeat.
+// Returns once any request has advanced since the last wait, after about `seconds`, or at once if none is running.
+// False: the GPU has failed.
+DUNLIN_API bool dunlin_engine_wait(dunlin_engine *engine, double seconds, dunlin_error *err);
 // Cancels the request if it still runs, and frees it.
 DUNLIN_API void dunlin_request_close(dunlin_request *request);
 
