@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gpu/caps.h"
 #include "gpu/dawn.h"
 
 // WebGPU's C API hands out one adapter for each preference, so these are all that can be reached.
@@ -86,26 +87,14 @@ static void describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps) 
       out->memory = DN_MAX(out->memory, heap->size);
   }
 
-  out->tier = DUNLIN_TIER_BASELINE;
-  if (wgpuAdapterHasFeature(adapter, WGPUFeatureName_Subgroups)) {
-    out->tier = DUNLIN_TIER_SUBGROUP;
-    out->subgroup_min = info.subgroupMinSize;
-    out->subgroup_max = info.subgroupMaxSize;
-  }
-  // Lavapipe lists f32 sums with subgroups of 16, and crashes on them.
-  bool usable = out->f16 && out->subgroup_max && !(out->software && out->subgroup_max > 8);
-  for (size_t i = 0; usable && i < matrices.configCount; i++) {
+  bool subgroups = wgpuAdapterHasFeature(adapter, WGPUFeatureName_Subgroups);
+  dn_caps_offer_subgroups(caps, subgroups ? info.subgroupMinSize : 0, subgroups ? info.subgroupMaxSize : 0);
+  for (size_t i = 0; i < matrices.configCount; i++) {
     const WGPUSubgroupMatrixConfig *c = &matrices.configs[i];
-    if (c->componentType != WGPUSubgroupMatrixComponentType_F16 ||
-        c->resultComponentType != WGPUSubgroupMatrixComponentType_F32 || 16 % c->M || 16 % c->N || 16 % c->K ||
-        c->N < 8 || c->K < 8 || c->M * c->N * c->K <= caps->matrix.m * caps->matrix.n * caps->matrix.k)
-      continue;
-    caps->matrix.m = c->M;
-    caps->matrix.n = c->N;
-    caps->matrix.k = c->K;
-    out->tier = DUNLIN_TIER_MATRIX;
+    if (c->componentType == WGPUSubgroupMatrixComponentType_F16 &&
+        c->resultComponentType == WGPUSubgroupMatrixComponentType_F32)
+      dn_caps_offer_matrix(caps, c->M, c->N, c->K);
   }
-  caps->tier = out->tier;
   wgpuAdapterPropertiesSubgroupMatrixConfigsFreeMembers(matrices);
   wgpuAdapterPropertiesMemoryHeapsFreeMembers(heaps);
   wgpuAdapterInfoFreeMembers(info);
@@ -179,22 +168,6 @@ static bool choose(const adapter_list *list, const char *wanted, size_t *index, 
                  list->count, list->caps[0].adapter.name);
 }
 
-static bool hold_to_tier(dn_caps *caps, dunlin_tier tier, dunlin_error *err) {
-  if (tier > caps->tier)
-    return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "%s lacks the %s tier: its best is %s", caps->adapter.name,
-                   dunlin_tier_name(tier), dunlin_tier_name(caps->tier));
-  if (tier != DUNLIN_TIER_AUTO) caps->tier = tier;
-  if (caps->tier < DUNLIN_TIER_MATRIX) memset(&caps->matrix, 0, sizeof caps->matrix);
-  if (tier == DUNLIN_TIER_BASELINE) {
-    caps->packed_dot = false;
-    caps->max_threads = 256;
-    caps->workgroup_memory = 16384;
-    caps->max_binding = 128 << 20;
-  }
-  caps->max_binding = DN_MIN(caps->max_binding, (uint64_t)1 << 31); // kernels count bytes in 32 bits
-  return true;
-}
-
 static void on_device(WGPURequestDeviceStatus status, WGPUDevice device, WGPUStringView message, void *user,
                       void *unused) {
   (void)unused;
@@ -246,8 +219,9 @@ static void open_device(dn_gpu *gpu, WGPUAdapter adapter, const dn_gpu_options *
   cache.dawnLoadCacheDataCallbackInfo = (WGPUDawnLoadCacheDataCallbackInfo){NULL, on_load, &gpu->store};
   cache.dawnStoreCacheDataCallbackInfo = (WGPUDawnStoreCacheDataCallbackInfo){NULL, on_store, &gpu->store};
   WGPUDawnTogglesDescriptor speed = first_toggles(options->checks ? FEATURE_TOGGLES : DN_COUNT(toggles));
-  speed.disabledToggles = (const char *[]){"timestamp_quantization"};
-  speed.disabledToggleCount = 1;
+  speed.disabledToggles = (const char *[]){"timestamp_quantization", "vulkan_use_buffer_robust_access_2",
+    "vulkan_use_image_robust_access_2", "vulkan_use_cooperative_matrix_robust_access"};
+  speed.disabledToggleCount = options->checks ? 1 : 4;
   if (gpu->store.load) speed.chain.next = &cache.chain;
 
   WGPUDeviceDescriptor descriptor = {
@@ -271,7 +245,7 @@ dn_gpu *dn_gpu_open(const dn_gpu_options *options, dunlin_error *err) {
   adapter_list list;
   list_adapters(gpu->instance, options->adapter ? MAX_ADAPTERS : 1, &list);
   size_t index = 0;
-  bool ok = choose(&list, options->adapter, &index, err) && hold_to_tier(&list.caps[index], options->tier, err);
+  bool ok = choose(&list, options->adapter, &index, err) && dn_caps_hold_to_tier(&list.caps[index], options->tier, err);
   if (ok) {
     gpu->caps = list.caps[index];
     gpu->caps.timestamps = options->timestamps;
@@ -319,11 +293,6 @@ bool dn_gpu_check(const dn_gpu *gpu, dunlin_error *err) {
   if (!gpu->failed) return true;
   if (err) *err = gpu->failure;
   return false;
-}
-
-const char *dunlin_tier_name(dunlin_tier tier) {
-  static const char *const names[] = {"auto", "baseline", "subgroup", "matrix"};
-  return (size_t)tier < DN_COUNT(names) ? names[tier] : "unknown";
 }
 
 const char *dunlin_webgpu_version(void) { return "Dawn " DUNLIN_DAWN_VERSION; }

@@ -69,6 +69,12 @@ static const piece *next_piece(const dn_uploader *uploader) {
   return (const piece *)(const void *)uploader->pieces.data + uploader->next;
 }
 
+bool dn_upload_peek(const dn_uploader *uploader, size_t ahead, dn_range *range) {
+  if (uploader->next + ahead >= dn_plan_size(&uploader->plan)) return false;
+  *range = next_piece(uploader)[ahead].range;
+  return true;
+}
+
 void *dn_upload_next(dn_uploader *uploader, dn_range *range) {
   if (uploader->next == dn_plan_size(&uploader->plan)) return NULL;
   char *mapped = dn_gpu_mapped(uploader->staging[uploader->next % DN_UPLOAD_BUFFERS].buffer);

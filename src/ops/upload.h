@@ -29,6 +29,8 @@ typedef struct {
 
 void dn_upload_start(dn_uploader *uploader, dn_ops *ops);
 void dn_upload_add(dn_uploader *uploader, const dn_upload *upload);
+// The range of the piece that many after the next, for a host that reads ahead. False past the last.
+bool dn_upload_peek(const dn_uploader *uploader, size_t ahead, dn_range *range);
 // Where to put the bytes of `range`, or NULL if the GPU must finish something first.
 void *dn_upload_next(dn_uploader *uploader, dn_range *range);
 void dn_upload_commit(dn_uploader *uploader);
