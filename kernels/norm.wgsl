@@ -45,9 +45,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         residual[token * UNITS + unit] = v;
       #end
       #if OUT_DEFERRED
-        emit_deferred(group.x, unit, v, gain);
+        emit(group.x, unit, times_gains(v, gain), unit_squares(v));
       #else
-        gained[i] = Unit(v[0] * gain[0], v[1] * gain[1], v[2] * gain[2], v[3] * gain[3]);
+        gained[i] = times_gains(v, gain);
         squares += vec2f(unit_squares(v), unit_squares(gained[i]));
       #end
     }

@@ -4,9 +4,9 @@
 //   f32   4 words a unit.
 //   f16   2 words a unit, each four values in the order 0 2 1 3, in which codes unpack most cheaply.
 //         The row is scaled to fit. The tail holds the factor that undoes this, and the row's squared length.
-//   q8    1 word a unit of signed codes; after all of those, each unit's scale and its sum, as two f32.
-// A *deferred* row still lacks the division of its RMS norm, since no workgroup saw the whole of it: the tail holds
-// each unit's sum of squares, and the matmul divides its results.
+//   q8    2 words a unit: signed codes, then as f32 their scale and their scaled sum.
+// A *deferred* row still lacks the division of its RMS norm, since no workgroup saw the whole of it, and the matmul
+// divides its results. Each unit's sum of squares is the third f32 of its second word, or of a word of the tail.
 //
 // The rows of `tile` tokens are interleaved by pairs of words, so that 16 tokens by 16 f16 values lie together.
 

@@ -8,7 +8,8 @@ struct Token {
   first_key: u32, // it attends to the keys from this one...
   end_key: u32,   // ...up to before this one
   splits: u32,    // workgroups that share those keys
-  unused: u32,
+  bias: u32,      // where the attention bias of its first head and key 0 is, if there is one...
+  bias_stride: u32, // ...and from there to the next head's
 }
 
 const FED = 0x80000000u;

@@ -33,7 +33,8 @@ static int pick(const char *name, const char *second, const char *third) {
 static bool matmul(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
   dn_matmul_case c = {
       .variant = {pick("kernel", "matrix", "threads"), number("tile_tokens"), number("tile_rows"),
-                  number("across_tokens"), number("across_rows"), number("depth"), number("stages"), number("direct")},
+                  number("across_tokens"), number("across_rows"), number("depth"), number("stages"), number("ahead"),
+                  number("direct")},
       .parts = DN_MAX(number("parts"), 1),
       .form = pick("form", "f16", "q8"),
       .tokens = number("tokens"),
@@ -66,15 +67,18 @@ static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2]
   c.v_type = c.k_type;
   c.rotary_quads = c.head_size / 4;
   c.form = dn_choose_form(caps, tokens, true);
-  bool fits = dn_choose_attention(caps, c.head_size, c.heads / c.kv_heads, &c.choice);
-  if (tokens == 1 && number("threads")) {
+  dn_heads heads = {c.head_size, c.heads / c.kv_heads};
+  bool fits = dn_choose_attention(caps, heads, &c.choice);
+  if (number("workers")) {
+    dn_tiled_variant v = {number("matrix"), number("rows"), number("keys"),   number("workers"),
+                          number("lanes"),  number("hold"), DN_MAX_HEAD_SIZE, .fused = tokens == 1};
+    *(v.fused ? &c.choice.fused : &c.choice.tiled) = v;
+    fits = dn_tiled_runs(caps, &v, heads);
+  } else if (number("threads")) {
     c.choice.decode[0] = (dn_decode_variant){number("threads"), number("keys"), number("queries")};
-    fits = dn_fit_decode(caps, c.choice.decode, c.head_size, c.heads / c.kv_heads);
+    fits = dn_fit_decode(caps, c.choice.decode, heads);
     c.choice.decode[1] = c.choice.decode[0];
-  } else if (tokens > 1 && number("workers")) {
-    c.choice.tiled = (dn_tiled_variant){number("matrix"), number("rows"), number("keys"),  number("workers"),
-                                        number("lanes"),  number("hold"), DN_MAX_HEAD_SIZE};
-    fits = dn_tiled_runs(caps, &c.choice.tiled, c.head_size);
+    c.choice.fused.rows = 0;
   }
   work[0] = 2.0 * (position + tokens) * c.kv_heads * dn_kv_bytes(c.k_type, c.head_size);
   work[1] = 4.0 * c.heads * c.head_size * tokens * (position + (tokens + 1) / 2.0);

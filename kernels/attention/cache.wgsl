@@ -7,11 +7,35 @@
 #include codes.wgsl
 #include step.wgsl
 
+#default HALF_MATH = 0
 #let OCTETS = HEAD_SIZE / 8
 #let HEAD_QUADS = HEAD_SIZE / 4
 #let NORMAL = K_CODING == "normal4" || V_CODING == "normal4"
 #if NORMAL
   #include attention/normal4.wgsl
+#end
+
+// Queries, and keys and values on their way through workgroup memory, are f16 unless the cache is f32.
+#if K_BITS == 32
+  alias Packed = mat2x4f;
+
+  fn pack_octet(v: mat2x4f) -> Packed {
+    return v;
+  }
+
+  fn unpack_octet(packed: Packed) -> mat2x4f {
+    return packed;
+  }
+#else
+  alias Packed = vec4u;
+
+  fn pack_octet(v: mat2x4f) -> Packed {
+    return pack_halves(saturate_half(v[0]), saturate_half(v[1]));
+  }
+
+  fn unpack_octet(packed: Packed) -> mat2x4f {
+    return unpack_halves(packed);
+  }
 #end
 
 #read pages: array<u32> // [page of the sequence][sequence]
@@ -35,12 +59,14 @@ fn start_codings(thread: u32) {
 
 #macro cache_side(side, coding, BITS, WHOLE)
   #let U32S = BITS / 4
-  #let SCALES = BITS == 16 ? 0 : WHOLE ? 1 : ceil_div(HEAD_SIZE, 64 * U32S)
+  #let SCALES = BITS >= 16 ? 0 : WHOLE ? 1 : ceil_div(HEAD_SIZE, 64 * U32S)
   const side##_elements = u32(OCTETS + SCALES);
   #if BITS == 4
     alias side##_Element = u32;
+  #elif BITS == 8
+    alias side##_Element = vec2u;
   #else
-    alias side##_Element = vec##U32S##u;
+    alias side##_Element = Packed;
   #end
   #if WRITES_CACHE
     #write side##_cache: array<side##_Element>
@@ -73,14 +99,23 @@ fn start_codings(thread: u32) {
     return loaded;
   }
 
+  #if SCALES
+    // Each four codes are in the order 0 2 1 3, in which they unpack most cheaply.
+    fn side##_codes(loaded: side##_Octet) -> vec2u {
+      #if BITS == 8
+        return loaded.data;
+      #else
+        return vec2u(loaded.data, loaded.data >> 4) & vec2u(0x0f0f0f0f);
+      #end
+    }
+  #end
+
   // The octet's values are its levels times its scale.
   fn side##_levels(loaded: side##_Octet) -> mat2x4f {
-    #if BITS == 16
-      return unpack_halves(loaded.data);
-    #elif BITS == 8
-      return mat2x4f(coding##_levels(loaded.data.x), coding##_levels(loaded.data.y));
+    #if SCALES
+      return mat2x4f(coding##_levels(side##_codes(loaded).x).xzyw, coding##_levels(side##_codes(loaded).y).xzyw);
     #else
-      return mat2x4f(coding##_levels(loaded.data & 0x0f0f0f0f), coding##_levels((loaded.data >> 4) & 0x0f0f0f0f));
+      return unpack_octet(loaded.data);
     #end
   }
 
@@ -95,12 +130,18 @@ fn start_codings(thread: u32) {
     #end
   }
 
-  fn side##_halves(loaded: side##_Octet, octet: u32) -> vec4u {
-    #if BITS == 16
+  fn side##_packed(loaded: side##_Octet, octet: u32) -> Packed {
+    #if !SCALES
       return loaded.data;
+    #elif HALF_MATH && coding != "normal4"
+      #let ORIGIN = 1024 + (BITS == 8 ? 128 : 8)
+      let scale = f16(side##_scale(loaded, octet));
+      let low = (bitcast<vec4h>(plus_1024(side##_codes(loaded).x)) - ORIGIN) * scale;
+      let high = (bitcast<vec4h>(plus_1024(side##_codes(loaded).y)) - ORIGIN) * scale;
+      return vec4u(bitcast<vec2u>(low), bitcast<vec2u>(high));
     #else
       let v = side##_levels(loaded) * side##_scale(loaded, octet);
-      return pack_halves(saturate_half(v[0]), saturate_half(v[1]));
+      return pack_halves(v[0], v[1]);
     #end
   }
 
@@ -113,7 +154,8 @@ fn start_codings(thread: u32) {
         for (var quad = block * SPAN; quad < min((block + 1) * SPAN, HEAD_QUADS); quad++) {
           spread = widen_spread(spread, heads[first + quad]);
         }
-        return clamp(coding##_scale(spread, 4 * SPAN), -65504, 65504);
+        #let LARGEST = BITS == 8 ? 512 : coding == "q4" ? 8184 : 23000 // at which every level still fits f16
+        return clamp(coding##_scale(spread, 4 * SPAN), -LARGEST, LARGEST);
       }
     #end
 
@@ -136,15 +178,15 @@ fn start_codings(thread: u32) {
           #end
         }
         let factor = reciprocal(side##_choose_scale(first, element / 4 * (1 - WHOLE)));
-        let codes = vec2u(coding##_encode(heads[first + 2 * element] * factor),
-                          coding##_encode(heads[first + 2 * element + 1] * factor));
+        let codes = vec2u(coding##_encode(heads[first + 2 * element].xzyw * factor),
+                          coding##_encode(heads[first + 2 * element + 1].xzyw * factor));
         #if BITS == 8
           return codes;
         #else
           return codes.x | (codes.y << 4);
         #end
       #else
-        return pack_halves(saturate_half(heads[first + 2 * element]), saturate_half(heads[first + 2 * element + 1]));
+        return pack_octet(mat2x4f(heads[first + 2 * element], heads[first + 2 * element + 1]));
       #end
     }
   #end

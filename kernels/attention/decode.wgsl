@@ -62,26 +62,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   #end
   var k: array<k_Octet, MY_OCTETS>;
   var v: array<v_Octet, MY_KEYS>;
-  {
+  if WINDOWS == 0 || tile * KEYS < token.end_key {
     #use fetch_keys()
     #use fetch_values()
   }
 
+  let new_page = page_of(group.y, token.position);
   start_codings(thread);
   project(thread, group.y, token.rotary, first_query);
-  let writes = group.x * QUERIES % GROUP == 0 && group.z == 0;
   for (var i = thread; i < k_elements + v_elements; i += THREADS) {
-    let page = page_of(group.y, token.position);
     if i < k_elements {
       new_k[i] = k_encode(QUERIES * HEAD_QUADS, i);
-      if writes {
-        k_cache[k_at(page, head, token.position, i)] = new_k[i];
-      }
     } else {
       new_v[i - k_elements] = v_encode((QUERIES + 1) * HEAD_QUADS, i - k_elements);
-      if writes {
-        v_cache[v_at(page, head, token.position, i - k_elements)] = new_v[i - k_elements];
-      }
     }
   }
   workgroupBarrier();
@@ -126,7 +119,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
         #end
       #end
       #unroll i MY_KEYS
-        weights[q][i] = score_of(weights[q][i]);
+        weights[q][i] = adjusted(weights[q][i], token, first_query + q, start + i * SLICES + slice) * score_unit();
       #end
     #end
     if start + KEYS > min(token.position, token.end_key) || start < token.first_key {
@@ -166,6 +159,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     }
   }
 
+  if group.x * QUERIES % GROUP == 0 && group.z == 0 {
+    write_cache(thread, new_page, head, token.position);
+  }
   #unroll turn ceil_div(QUERIES, MERGED)
     #let COUNT = min(MERGED, QUERIES - turn * MERGED)
     workgroupBarrier();

@@ -20,8 +20,13 @@ fn put_weights(at: u32, i: u32, weights: mat2x4f) {
 
 #macro load_queries(to, depth)
   #unroll r ROW_FRAGMENTS
-    let at = first_query + (my_row + r * MATRIX_M) * OCTETS + depth * MATRIX_K / 8;
-    to[r] = subgroupMatrixLoad<Left, row_major>(&queries, at, OCTETS);
+    #if FUSED
+      let at = (my_row + r * MATRIX_M) * STAGED_STRIDE + depth * MATRIX_K / 8;
+      to[r] = subgroupMatrixLoad<Left, row_major>(&staged, at, STAGED_STRIDE);
+    #else
+      let at = first_query + (my_row + r * MATRIX_M) * OCTETS + depth * MATRIX_K / 8;
+      to[r] = subgroupMatrixLoad<Left, row_major>(&queries, at, OCTETS);
+    #end
   #end
 #end
 

@@ -23,14 +23,16 @@ fn projected(token: u32, quad: u32) -> vec4f {
 // Every thread calls it; it ends with a barrier.
 fn project(thread: u32, token: u32, rotary_row: u32, first_query: u32) {
   let kv_head = first_query / GROUP;
-  for (var i = thread; i < STAGED_HEADS * HEAD_QUADS; i += THREADS) {
-    let head = i / HEAD_QUADS;
-    let quad = i % HEAD_QUADS;
+  #let TURNS = ceil_div(STAGED_HEADS * HEAD_QUADS, THREADS)
+  var quads: array<vec4f, TURNS>; // all loads before any store, so that they overlap
+  #unroll i TURNS
+    let head = min(i * THREADS + thread, STAGED_HEADS * HEAD_QUADS - 1) / HEAD_QUADS;
+    let quad = (i * THREADS + thread) % HEAD_QUADS;
     let kv_start = select(u32(V_AT / 4), u32(K_AT / 4), head == QUERIES) + kv_head * HEAD_QUADS;
     let start = select(kv_start, (first_query + head) * HEAD_QUADS, head < QUERIES);
     var x = projected(token, start + quad);
-    if head <= QUERIES {
-      #if HEAD_NORM
+    #if HEAD_NORM
+      if head <= QUERIES {
         var squares: vec4f;
         for (var j = 0u; j < HEAD_QUADS; j++) {
           let other = projected(token, start + j);
@@ -38,18 +40,36 @@ fn project(thread: u32, token: u32, rotary_row: u32, first_query: u32) {
         }
         x *= head_gains[head / QUERIES * HEAD_QUADS + quad] *
              inverseSqrt(dot(squares, vec4f(1)) / HEAD_SIZE + bitcast<f32>(u32(EPSILON)));
-      #end
-      #if ROTARY_QUADS
-        if quad < ROTARY_QUADS {
-          let turn = rotary[rotary_row * ROTARY_QUADS + quad];
-          x = x * turn.xxzz + x.yxwz * turn.yyww * vec4f(-1, 1, -1, 1);
-        }
-      #end
+      }
+    #end
+    #if ROTARY_QUADS
+      let turn = rotary[rotary_row * ROTARY_QUADS + min(quad, ROTARY_QUADS - 1)];
+      x = select(x, x * turn.xxzz + x.yxwz * turn.yyww * vec4f(-1, 1, -1, 1), head <= QUERIES && quad < ROTARY_QUADS);
+    #end
+    quads[i] = x;
+  #end
+  #unroll i TURNS
+    if i * THREADS + thread < STAGED_HEADS * HEAD_QUADS {
+      heads[i * THREADS + thread] = quads[i];
     }
-    heads[i] = x;
-  }
+  #end
   workgroupBarrier();
   #if K_SPIN || V_SPIN
     spin(thread, (1 - K_SPIN) * (QUERIES + 1), QUERIES + 1 + V_SPIN, false);
   #end
+}
+
+fn packed_query(octet: u32) -> Packed {
+  return pack_octet(mat2x4f(heads[2 * octet], heads[2 * octet + 1]));
+}
+
+// Writes the key and value in `heads` into the cache. The last threads do it, since the first often have other work.
+fn write_cache(thread: u32, page: u32, head: u32, position: u32) {
+  for (var i = THREADS - 1 - thread; i < k_elements + v_elements; i += THREADS) {
+    if i < k_elements {
+      k_cache[k_at(page, head, position, i)] = k_encode(QUERIES * HEAD_QUADS, i);
+    } else {
+      v_cache[v_at(page, head, position, i - k_elements)] = v_encode((QUERIES + 1) * HEAD_QUADS, i - k_elements);
+    }
+  }
 }

@@ -26,10 +26,10 @@ fn put_weights(at: u32, i: u32, weights: mat2x4f) {
   for (var octet = 0u; octet < OCTETS; octet++) {
     var keys: array<mat2x4f, 4>;
     #unroll k 4
-      keys[k] = unpack_halves(staged[(k * KEY_QUADS + thread % KEY_QUADS) * STAGED_STRIDE + octet]);
+      keys[k] = unpack_octet(staged[(k * KEY_QUADS + thread % KEY_QUADS) * STAGED_STRIDE + octet]);
     #end
     #unroll r SCORE_ROWS
-      let q = unpack_halves(queries[first_query + (r * (ROWS / SCORE_ROWS) + thread / KEY_QUADS) * OCTETS + octet]);
+      let q = unpack_octet(queries[first_query + (r * (ROWS / SCORE_ROWS) + thread / KEY_QUADS) * OCTETS + octet]);
       #unroll c 8
         let channel = vec4f(keys[0][c / 4][c % 4], keys[1][c / 4][c % 4], keys[2][c / 4][c % 4], keys[3][c / 4][c % 4]);
         products[r] = fma(channel, vec4f(q[c / 4][c % 4]), products[r]);
@@ -54,7 +54,7 @@ fn sums_at(thread: u32, row: u32) -> u32 {
     #unroll k 4
       #unroll i MY_OCTETS
         let octet = min(i * LANES + thread % LANES, OCTETS - 1);
-        let values = unpack_halves(staged[(k * KEY_QUADS + quad) * STAGED_STRIDE + octet]);
+        let values = unpack_octet(staged[(k * KEY_QUADS + quad) * STAGED_STRIDE + octet]);
         #unroll r SUM_ROWS
           acc[r][i] += values * weights[r][k];
         #end

@@ -7,6 +7,9 @@
 // Weights are relative to a score that is raised only once some row has outgrown it by 2^HEADROOM, because the sums
 // may live in opaque matrices that can be rescaled only through `scores`.
 //
+// With FUSED it serves steps in which each sequence has one token: a tile is that token, and the kernel does the work
+// of attention/append.wgsl too. Over a long context, matrices pay even when most of their rows are empty.
+//
 // attention/PRODUCTS.wgsl gives the two matrix products:
 //   key_slot(key)               the row of `staged` that a key takes
 //   put_weights(at, i, octet)   stores weights 8i to 8i + 7 of the segment whose scores start at scores[at]
@@ -15,7 +18,7 @@
 //   #use accumulate()           weights times staged values, onto the sums
 //   #use spill(piece), fill(piece)   KEYS channels of the sums, to and from `scores`
 
-#let WRITES_CACHE = 0
+#let WRITES_CACHE = FUSED
 #let HEADROOM = 10
 #let SEGMENTS = THREADS / ROWS
 #let SEGMENT_QUADS = KEYS / SEGMENTS / 4
@@ -23,45 +26,57 @@
 #let STAGED_STRIDE = HEAD_SIZE / 8 + 1
 #let LOADS = ceil_div(KEYS * HEAD_SIZE / 8, THREADS)
 #let PIECES = ceil_div(HEAD_SIZE, KEYS)
-#require THREADS % KEYS == 0 && 64 % KEYS == 0 && SEGMENT_QUADS % 2 == 0
+#require THREADS % KEYS == 0 && 64 % KEYS == 0 && KEYS >= 16 && SEGMENT_QUADS % 2 == 0
 
 #include attention/PRODUCTS.wgsl
 #include attention/cache.wgsl
 #include attention/softmax.wgsl
 
-#read tiles: array<vec2u> // first row, and the one after the last
-#read queries: array<vec4u>
+#if FUSED
+  #let QUERIES = GROUP
+  #require GROUP <= ROWS && ROWS <= KEYS && HOLD
+  #include attention/project.wgsl
+#else
+  #read tiles: array<vec2u> // first row, and the one after the last
+  #read queries: array<Packed>
+#end
 
-var<workgroup> staged: array<vec4u, KEYS * STAGED_STRIDE>;
+var<workgroup> staged: array<Packed, KEYS * STAGED_STRIDE>;
 var<workgroup> scores: array<vec4u, ROWS * SCORES_STRIDE>;
 var<workgroup> per_segment: array<f32, THREADS>;
 var<workgroup> outgrown: u32; // 1 + the first key of the last step in which that happened
 
+// Past the end it loads the last keys again: a load under a condition would be moved to where it is used.
 #macro fetch(side, start)
-  let page = page_of(sequence, start);
-  #unroll i LOADS
-    side##_loaded[i] = side##_load(page, group.x, (start) + thread % KEYS, my_octet(thread, i));
-  #end
+  {
+    let first = min(start, last_start);
+    let page = page_of(sequence, first);
+    #unroll i LOADS
+      side##_loaded[i] = side##_load(page, group.x, first + thread % KEYS, my_octet(thread, i));
+    #end
+  }
 #end
 
 #macro stage(side)
   #unroll i LOADS
     let octet = my_octet(thread, i);
-    staged[key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_halves(side##_loaded[i], octet);
+    staged[key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_packed(side##_loaded[i], octet);
   #end
+  #use fetch(side, start + groups.z * KEYS)
 #end
 
 #macro weigh()
   added = 0;
   #unroll i SEGMENT_QUADS / 2
-    let weights = mat2x4f(exp2(mine[2 * i] - state.x), exp2(mine[2 * i + 1] - state.x));
+    let weights = mat2x4f(exp2(mine[2 * i] * score_unit() - state.x), exp2(mine[2 * i + 1] * score_unit() - state.x));
     added += dot(weights[0] + weights[1], vec4f(1));
     put_weights(my_scores, i, weights);
   #end
 #end
 
 fn my_octet(thread: u32, i: u32) -> u32 {
-  return min(i * (THREADS / KEYS) + thread / KEYS, OCTETS - 1);
+  let octet = i * (THREADS / KEYS) + thread % THREADS / KEYS;
+  return select(octet, min(octet, OCTETS - 1), LOADS * THREADS > KEYS * OCTETS);
 }
 
 @compute @workgroup_size(THREADS)
@@ -70,34 +85,51 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
           @builtin(subgroup_id) subgroup: u32,
         #end
         @builtin(local_invocation_index) thread: u32) {
-  let rows = tiles[group.y];
-  let sequence = tokens[rows.x / GROUP].sequence;
+  #if FUSED
+    let rows = vec2u(group.y, group.y + 1) * GROUP;
+    let sequence = group.y;
+  #else
+    let rows = tiles[group.y];
+    let sequence = tokens[rows.x / GROUP].sequence;
+    let first_query = (FIRST_KV_HEAD + group.x) * head_stride(arrayLength(&queries)) + rows.x * OCTETS;
+  #end
   let first_key = tokens[rows.x / GROUP].first_key;
   let end_key = tokens[(rows.y - 1) / GROUP].end_key;
-  let first_query = (FIRST_KV_HEAD + group.x) * head_stride(arrayLength(&queries)) + rows.x * OCTETS;
+  let last_start = (max(end_key, 1) - 1) / KEYS * KEYS;
 
   let row = rows.x + thread % ROWS;
   let token = tokens[min(row, rows.y - 1) / GROUP];
   let my_end = select(0, token.end_key, row < rows.y);
   let my_scores = thread % ROWS * SCORES_STRIDE + thread / ROWS * SEGMENT_QUADS;
   var state = vec2f(NO_SCORE, 0); // the row's score, and this segment's sum of weights
-  #use start_products()
+  let head = (FIRST_KV_HEAD + group.x) * GROUP + row % GROUP;
 
   let begin = (first_key / KEYS + group.z) * KEYS;
   var k_loaded: array<k_Octet, LOADS>;
   var v_loaded: array<v_Octet, LOADS>;
-  if begin < end_key {
-    #use fetch(k, begin)
-  }
+  #use fetch(k, begin)
+  #use fetch(v, begin)
   outgrown = 0;
   start_codings(thread);
+  #if FUSED
+    project(thread, group.y, token.rotary, (FIRST_KV_HEAD + group.x) * GROUP);
+    for (var i = thread; i < GROUP * OCTETS; i += THREADS) {
+      staged[i / OCTETS * STAGED_STRIDE + i % OCTETS] = packed_query(i);
+    }
+    // The workgroup that will read the token's key and value is the one that writes them.
+    if (last_start - first_key / KEYS * KEYS) / KEYS % groups.z == group.z {
+      write_cache(thread, page_of(sequence, token.position), group.x, token.position);
+      storageBarrier();
+      #use fetch(k, begin)
+      #use fetch(v, begin)
+    }
+    workgroupBarrier();
+  #end
+  #use start_products()
   workgroupBarrier();
 
   for (var start = begin; start < end_key; start += groups.z * KEYS) {
     #use stage(k)
-    {
-      #use fetch(v, start)
-    }
     workgroupBarrier();
     #use score()
     workgroupBarrier();
@@ -105,7 +137,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     var mine: array<vec4f, SEGMENT_QUADS>;
     #unroll i SEGMENT_QUADS
       let products = bitcast<vec4f>(scores[my_scores + i]);
-      mine[i] = vec4f(score_of(products.x), score_of(products.y), score_of(products.z), score_of(products.w));
+      #unroll j 4
+        mine[i][j] = adjusted(products[j], token, head, start + (thread / ROWS * SEGMENT_QUADS + i) * 4 + j);
+      #end
     #end
     if start + KEYS > my_end || start < token.first_key {
       #unroll i SEGMENT_QUADS
@@ -117,20 +151,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     #unroll i SEGMENT_QUADS
       tops = max(tops, mine[i]);
     #end
-    let top = max(max(tops.x, tops.y), max(tops.z, tops.w));
+    let top = max(max(tops.x, tops.y), max(tops.z, tops.w)) * score_unit();
     if top > state.x + HEADROOM {
       outgrown = start + 1;
     }
     var added: f32;
     #use weigh()
 
+    #use stage(v)
     // A weight of zero would not hide a stale NaN.
     if start + thread % KEYS >= end_key || start + thread % KEYS < first_key {
-      v_loaded = array<v_Octet, LOADS>();
-    }
-    #use stage(v)
-    if start + groups.z * KEYS < end_key {
-      #use fetch(k, start + groups.z * KEYS)
+      #unroll i LOADS
+        staged[key_slot(thread % KEYS) * STAGED_STRIDE + my_octet(thread, i)] = Packed();
+      #end
     }
 
     if workgroupUniformLoad(&outgrown) == start + 1 {
@@ -168,7 +201,6 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   #unroll i SEGMENTS
     state.y += per_segment[i * ROWS + thread % ROWS];
   #end
-  let head = (FIRST_KV_HEAD + group.x) * GROUP + row % GROUP;
   #unroll piece PIECES
     #use spill(piece)
     workgroupBarrier();

@@ -37,6 +37,19 @@ fn input_at(token: u32, word: u32) -> u32 {
   return operand_word(token, word, IN_WORDS, IN_TILE);
 }
 
+// Kernels without matrices bring activations into workgroup memory as BLOCK_WORDS words a block: for q8, a `Coded`.
+#let BLOCK_WORDS = IN == "q8" ? 3 : 8
+
+fn input_word(token: u32, block: u32, word: u32) -> vec4u {
+  #if IN == "q8"
+    let first = input[input_at(token, 4 * block + select(2 * word, 1, word == 2))];
+    let second = input[input_at(token, 4 * block + select(2 * word, 3, word == 2))];
+    return select(first, vec4u(first.xy, second.xy), word == 2);
+  #else
+    return input[input_at(token, 8 * block + word)];
+  #end
+}
+
 #if IN == "q8"
   // 32 weights or activations: two words of codes, and what scales them.
   struct Coded { codes: array<vec4u, 2>, scales: vec4f }
@@ -48,11 +61,6 @@ fn input_at(token: u32, word: u32) -> u32 {
     #end
     coded.scales = block_affine(block);
     return coded;
-  }
-
-  fn coded_input(token: u32, index: u32) -> Coded {
-    return Coded(array(input[input_at(token, 2 * index)], input[input_at(token, 2 * index + 1)]),
-                 bitcast<vec4f>(input[input_at(token, 2 * BLOCKS + index)]));
   }
 
   fn add_coded(sum: f32, w: Coded, x: Coded) -> f32 {
@@ -122,7 +130,8 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
   #if EMITS
     let unit = Unit(v[0], v[1], v[2], v[3]);
     #if GAINS
-      emit_deferred(span.token, span.column / 16, unit, Unit(span.gains[0], span.gains[1], span.gains[2], span.gains[3]));
+      let unit_gains = Unit(span.gains[0], span.gains[1], span.gains[2], span.gains[3]);
+      emit(span.token, span.column / 16, times_gains(unit, unit_gains), unit_squares(unit));
     #elif OUT == "f16"
       // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |silu(g) u| <= |x|^2 |gate row| |up row|.
       emit(span.token, span.column / 16, unit, tail.y * sqrt(row_lengths.x) * sqrt(row_lengths.y));

@@ -1,8 +1,8 @@
 // Tiled matmul on subgroup matrices, with f16 operands and f32 sums.
 //
-// Each step, weights are decoded once into workgroup memory while the next are on their way to registers. With two
-// STAGES, decoding overlaps the products of the step before. Activations go the same way, unless DIRECT: then
-// subgroups load them straight from the operand, whose layout keeps each fragment together.
+// Weights and activations come into registers AHEAD steps before they are needed. From there weights are decoded once
+// into workgroup memory; with two STAGES, that overlaps the products of the step before. Activations go the same way,
+// unless DIRECT: then subgroups load their fragments straight from the operand, whose layout keeps each together.
 
 #let SUBGROUPS = ACROSS_TOKENS * ACROSS_ROWS
 #let PIECE = ACROSS_TOKENS * MATRIX_M
@@ -11,6 +11,7 @@
 
 #let TOKEN_FRAGMENTS = TILE_TOKENS / ACROSS_TOKENS / MATRIX_M
 #let ROW_FRAGMENTS = TILE_ROWS / ACROSS_ROWS / MATRIX_N
+#let DEPTH_FRAGMENTS = STEP * 32 / MATRIX_K
 #let STRIDE = STAGES * STEP * 4 + 1 // odd, against bank conflicts
 #let INPUT_AT = TILE_ROWS * STRIDE
 #let INPUT_LOADS = DIRECT ? 0 : ceil_div(TILE_TOKENS * STEP * 4, THREADS)
@@ -43,28 +44,40 @@ fn input_task(place: Place, i: u32) -> vec2u {
   return vec2u(task / (STEP * 64) * 16 + task % 16, task / 16 % (STEP * 4));
 }
 
-#macro fetch(step)
-  #use fetch_weights(step)
+#macro fetch(slot, step)
+  let next = min(step, last);
+  #use fetch_weights(blocks[slot], next)
   #unroll i INPUT_LOADS
     let task = input_task(place, i);
-    words[i] = input[input_at(place.token + task.x, task.y) + (step) * STEP * 4 * IN_TILE];
+    words[slot][i] = input[input_at(place.token + task.x, task.y) + next * STEP * 4 * IN_TILE];
   #end
 #end
 
-#macro stage(half)
+#macro fetch_fragments(slot, step, k)
+  #unroll t TOKEN_FRAGMENTS
+    let at = input_at(place.token + my_token + t * MATRIX_M, k * MATRIX_K / 8) + min(step, last) * STEP * 4 * IN_TILE;
+    fragments[slot][k][t] = subgroupMatrixLoad<Left, row_major>(&input, at, 2);
+  #end
+#end
+
+// Moves a slot's step into workgroup memory, and sends for the one that takes its place.
+#macro stage(slot, half, step)
   #unroll i WEIGHT_LOADS
     let task = weight_task(place, i);
     if has_weight_task(place, i) {
       #unroll word 4
         tile[task.x * STRIDE + ((half) * STEP + task.y) * 4 + word] =
-            vec4u(block_halves(blocks[i], 2 * word), block_halves(blocks[i], 2 * word + 1));
+            vec4u(block_halves(blocks[slot][i], 2 * word), block_halves(blocks[slot][i], 2 * word + 1));
       #end
     }
   #end
   #unroll i INPUT_LOADS
     let task = input_task(place, i);
-    tile[INPUT_AT + task.x * STRIDE + (half) * STEP * 4 + task.y] = words[i];
+    tile[INPUT_AT + task.x * STRIDE + (half) * STEP * 4 + task.y] = words[slot][i];
   #end
+  {
+    #use fetch(slot, step + AHEAD)
+  }
 #end
 
 @compute @workgroup_size(THREADS)
@@ -78,38 +91,57 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let last = first_step(group.z + 1) - 1;
 
   var acc: array<array<Sums, ROW_FRAGMENTS>, TOKEN_FRAGMENTS>;
-  var blocks: array<Block, WEIGHT_LOADS>;
-  var words: array<vec4u, max(INPUT_LOADS, 1)>;
-  #use fetch(first)
-  #use stage(0)
-  for (var step = first; step <= last; step++) {
-    let half = (step - first) % STAGES;
-    workgroupBarrier();
-    #use fetch(min(step + 1, last))
-    #unroll k STEP * 32 / MATRIX_K
-      #let WORD = k * MATRIX_K / 8
-      var x: array<Left, TOKEN_FRAGMENTS>;
-      #unroll t TOKEN_FRAGMENTS
-        #if DIRECT
-          let at = input_at(place.token + my_token + t * MATRIX_M, WORD) + step * STEP * 4 * IN_TILE;
-          x[t] = subgroupMatrixLoad<Left, row_major>(&input, at, 2);
-        #else
-          let at = INPUT_AT + (my_token + t * MATRIX_M) * STRIDE + half * STEP * 4 + WORD;
-          x[t] = subgroupMatrixLoad<Left, row_major>(&tile, at, STRIDE);
-        #end
-      #end
-      #unroll r ROW_FRAGMENTS
-        let at = (my_row + r * MATRIX_N) * STRIDE + half * STEP * 4 + WORD;
-        let w = subgroupMatrixLoad<Right, col_major>(&tile, at, STRIDE);
-        #unroll t TOKEN_FRAGMENTS
-          acc[t][r] = subgroupMatrixMultiplyAccumulate(x[t], w, acc[t][r]);
-        #end
-      #end
+  var blocks: array<array<Block, WEIGHT_LOADS>, AHEAD>;
+  var words: array<array<vec4u, max(INPUT_LOADS, 1)>, AHEAD>;
+  #if DIRECT
+    var fragments: array<array<array<Left, TOKEN_FRAGMENTS>, DEPTH_FRAGMENTS>, AHEAD>;
+  #end
+  #unroll a AHEAD
+    #use fetch(a, first + a)
+    #unroll d DIRECT * DEPTH_FRAGMENTS
+      #use fetch_fragments(a, first + a, d)
     #end
-    #if STAGES == 1
+  #end
+  #if STAGES == 2
+    #use stage(0, 0, first)
+  #end
+
+  for (var base = first; base <= last; base += AHEAD) {
+    #unroll a AHEAD
+      let step = base + a;
+      if step > last {
+        break;
+      }
+      let half = (step - first) % STAGES;
       workgroupBarrier();
+      #if STAGES == 2
+        #let NEXT = (a + 1) % AHEAD
+        #use stage(NEXT, 1 - half, step + 1)
+      #else
+        #use stage(a, 0, step)
+        workgroupBarrier();
+      #end
+      #unroll d DEPTH_FRAGMENTS
+        let word = half * STEP * 4 + d * MATRIX_K / 8;
+        #if DIRECT
+          let x = fragments[a][d];
+        #else
+          var x: array<Left, TOKEN_FRAGMENTS>;
+          #unroll t TOKEN_FRAGMENTS
+            x[t] = subgroupMatrixLoad<Left, row_major>(&tile, INPUT_AT + (my_token + t * MATRIX_M) * STRIDE + word, STRIDE);
+          #end
+        #end
+        #unroll r ROW_FRAGMENTS
+          let w = subgroupMatrixLoad<Right, col_major>(&tile, (my_row + r * MATRIX_N) * STRIDE + word, STRIDE);
+          #unroll t TOKEN_FRAGMENTS
+            acc[t][r] = subgroupMatrixMultiplyAccumulate(x[t], w, acc[t][r]);
+          #end
+        #end
+        #if DIRECT
+          #use fetch_fragments(a, step + AHEAD, d)
+        #end
+      #end
     #end
-    #use stage((half + 1) % STAGES)
   }
 
   workgroupBarrier();

@@ -6,7 +6,7 @@
 
 #let MY_TOKENS = TILE_TOKENS / ACROSS_TOKENS
 #let MY_ROWS = TILE_ROWS / ACROSS_ROWS
-#let WORDS = IN == "q8" ? 3 : 8 // of a block, decoded
+#let WORDS = BLOCK_WORDS
 #let INPUT_AT = STEP * WORDS * TILE_ROWS
 #let INPUT_LOADS = ceil_div(TILE_TOKENS * STEP * WORDS, THREADS)
 #require MY_ROWS % 4 == 0
@@ -28,16 +28,11 @@ fn input_task(place: Place, i: u32) -> u32 {
 }
 
 #macro fetch(step)
-  #use fetch_weights(step)
+  #use fetch_weights(blocks, step)
   #unroll i INPUT_LOADS
     let task = input_task(place, i);
-    let word = (step) * STEP * WORDS + task / TILE_TOKENS;
-    #if IN == "q8"
-      let source = select(word / 3 * 2 + word % 3, 2 * BLOCKS + word / 3, word % 3 == 2);
-    #else
-      let source = word;
-    #end
-    words[i] = input[input_at(place.token + task % TILE_TOKENS, source)];
+    let word = task / TILE_TOKENS;
+    words[i] = input_word(place.token + task % TILE_TOKENS, (step) * STEP + word / WORDS, word % WORDS);
   #end
 #end
 

@@ -29,11 +29,11 @@ fn has_weight_task(place: Place, i: u32) -> bool {
   return (i + 1) * THREADS <= TILE_ROWS * STEP || i * THREADS + place.thread < TILE_ROWS * STEP;
 }
 
-#macro fetch_weights(step)
+#macro fetch_weights(to, step)
   #unroll i WEIGHT_LOADS
     let task = weight_task(place, i);
     if has_weight_task(place, i) {
-      blocks[i] = load_block(min(place.row + task.x, ROWS - 1), (step) * STEP + task.y);
+      to[i] = load_block(min(place.row + task.x, ROWS - 1), (step) * STEP + task.y);
     }
   #end
 #end

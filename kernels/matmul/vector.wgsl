@@ -1,7 +1,8 @@
 // Matmul for TILE_TOKENS tokens, so few that only reading the weights counts.
 //
 // A workgroup takes one panel, or a gate panel and its up panel. Each thread takes one row and every SLICES-th block,
-// DEPTH at a time, so the workgroup reads consecutive bytes and 16 neighbours read the same activations.
+// so the workgroup reads consecutive bytes and 16 neighbours read the same activations. A thread keeps up to DEPTH
+// blocks on their way: memory's latency, not its bandwidth, is what a small matrix waits for.
 
 #include matmul/common.wgsl
 
@@ -14,8 +15,11 @@
 #let LANES = PANELS + IN_DEFERRED // of 16 sums for each token; the last holds the squares of a deferred norm
 #let SUMS = TILE_TOKENS * LANES * 16
 #let SPANS = 16 * PANELS / SPAN_ROWS
+#let INPUT_WORDS = BATCH * SLICES * BLOCK_WORDS // of one token, for one round
+#let INPUT_LOADS = ceil_div(INPUT_WORDS, THREADS)
 #require SUMS <= THREADS
 
+var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
 var<workgroup> partial: array<f32, SLICES * SUMS>;
 var<workgroup> sums: array<f32, SUMS>;
 
@@ -24,6 +28,21 @@ fn product(slot: u32, quad: u32) -> vec4f {
   return vec4f(sums[at], sums[at + 1], sums[at + 2], sums[at + 3]);
 }
 
+#macro fetch_block(i, turn)
+  #unroll panel PANELS
+    blocks[i][panel] = load_block(first_row + 16 * panel + thread % 16, min(((turn) * BATCH + i) * SLICES + slice, BLOCKS - 1));
+  #end
+#end
+
+#macro fetch_input(turn)
+  #unroll t TILE_TOKENS
+    #unroll i INPUT_LOADS
+      let word = min(i * THREADS + thread, INPUT_WORDS - 1);
+      words[t][i] = input_word(first_token + t, min((turn) * BATCH * SLICES + word / BLOCK_WORDS, BLOCKS - 1), word % BLOCK_WORDS);
+    #end
+  #end
+#end
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let first_token = group.x * TILE_TOKENS;
@@ -31,47 +50,65 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let slice = thread / 16;
   var acc: array<array<f32, LANES>, TILE_TOKENS>;
 
+  var blocks: array<array<Block, PANELS>, BATCH>;
+  var words: array<array<vec4u, INPUT_LOADS>, TILE_TOKENS>;
+  #use fetch_input(0)
+  #unroll b BATCH
+    #use fetch_block(b, 0)
+  #end
+  #unroll i IN_DEFERRED * ceil_div(2 * BLOCKS, THREADS)
+    let unit = min(i * THREADS + thread, 2 * BLOCKS - 1);
+    #unroll t TILE_TOKENS
+      #let STRIDE = IN == "q8" ? 2 : 1
+      #let FIRST = IN == "q8" ? 1 : IN_TAIL
+      let squares = bitcast<f32>(input[input_at(first_token + t, FIRST + STRIDE * unit)].z);
+      acc[t][PANELS] += select(0, squares, unit == i * THREADS + thread);
+    #end
+  #end
   var span: Span;
   if thread < TILE_TOKENS * SPANS {
     span = start_span(first_token + thread / SPANS, first_row + thread % SPANS * SPAN_ROWS, 0);
   }
 
   for (var turn = 0u; turn < ROUNDS; turn++) {
-    var blocks: array<array<Block, PANELS>, BATCH>;
-    #unroll i BATCH
-      let index = (turn * BATCH + i) * SLICES + slice;
-      #unroll panel PANELS
-        blocks[i][panel] = load_block(first_row + 16 * panel + thread % 16, min(index, BLOCKS - 1));
+    #unroll t TILE_TOKENS
+      #unroll i INPUT_LOADS
+        staged[t * INPUT_WORDS + min(i * THREADS + thread, INPUT_WORDS - 1)] = words[t][i];
       #end
     #end
-    #unroll i BATCH
-      let index = (turn * BATCH + i) * SLICES + slice;
-      if RAGGED == 0 || index < BLOCKS {
-        #unroll t TILE_TOKENS
+    workgroupBarrier();
+    #if ROUNDS > 1
+      #use fetch_input(turn + 1)
+    #end
+    #unroll b BATCH
+      let counts = RAGGED == 0 || (turn * BATCH + b) * SLICES + slice < BLOCKS;
+      #unroll t TILE_TOKENS
+        let at = t * INPUT_WORDS + (b * SLICES + slice) * BLOCK_WORDS;
+        #unroll panel PANELS
           #if IN == "q8"
-            let x = coded_input(first_token + t, index);
-            #unroll panel PANELS
-              acc[t][panel] = add_coded(acc[t][panel], coded_weights(blocks[i][panel]), x);
-            #end
+            let x = Coded(array(staged[at], staged[at + 1]), bitcast<vec4f>(staged[at + 2]));
+            let sum = add_coded(acc[t][panel], coded_weights(blocks[b][panel]), x);
           #else
+            var sum = acc[t][panel];
             #unroll quad 8
-              let x = bitcast<vec4f>(input[input_at(first_token + t, 8 * index + quad)]);
-              #unroll panel PANELS
-                acc[t][panel] += dot(block_values(blocks[i][panel], quad), x);
-              #end
+              sum += dot(block_values(blocks[b][panel], quad), bitcast<vec4f>(staged[at + quad]));
             #end
           #end
+          acc[t][panel] = select(acc[t][panel], sum, counts);
         #end
-      }
+      #end
+      #if ROUNDS > 1
+        if turn + 1 < ROUNDS {
+          #use fetch_block(b, turn + 1)
+        }
+      #end
+    #end
+    #if ROUNDS > 1
+      workgroupBarrier();
     #end
   }
 
   #unroll t TILE_TOKENS
-    #if IN_DEFERRED
-      for (var word = thread; word < (BLOCKS + 1) / 2; word += THREADS) {
-        acc[t][PANELS] += dot(bitcast<vec4f>(input[input_at(first_token + t, IN_TAIL + word)]), vec4f(1));
-      }
-    #end
     #unroll lane LANES
       partial[((t * LANES + lane) * SLICES + slice) * 16 + thread % 16] = acc[t][lane];
     #end

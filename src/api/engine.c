@@ -22,6 +22,7 @@ bool dn_resolve_options(const dunlin_model *model, const dunlin_engine_options *
       .context = options->context ? options->context : DN_MIN(DUNLIN_DEFAULT_CONTEXT, d->max_context),
       .chunk = options->chunk,
       .sequences = DN_MAX(options->sequences, 1),
+      .shaders = options->shaders,
   };
   if (out->context > d->max_context)
     return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "a context of %u tokens is more than the model's %u", out->context,
@@ -48,7 +49,7 @@ bool dunlin_memory_needed(const dunlin_model *model, const dunlin_engine_options
                           dunlin_error *err) {
   // The GPU that takes the most scratch.
   static const dn_caps largest = {
-      .adapter = {.vendor = "nvidia", .architecture = "hopper", .kind = "discrete", .subgroup_max = 32},
+      .adapter = {.name = "NVIDIA H100", .vendor = "nvidia", .kind = "discrete", .subgroup_max = 32},
       .tier = DUNLIN_TIER_MATRIX,
       .packed_dot = true,
       .matrix = {16, 16, 16},

@@ -157,7 +157,8 @@ static void compare_query(const trial *t, uint32_t sequence, uint32_t position, 
     noise += pow(weight * (1 + (1 - weight) * fmin(fabs(scores[key]), 50)), 2);
   }
   if (c->v_type->spin) dn_spin_head(sum, c->head_size, true);
-  double tolerance = t->step.shape.conditions & DN_WHEN_TILED ? 4e-3 : 5e-5;
+  unsigned when = t->step.shape.conditions;
+  double tolerance = when & DN_WHEN_TILED || (when & DN_WHEN_SPLIT && c->choice.fused.rows) ? 4e-3 : 5e-5;
   for (size_t i = 0; i < size; i++) expected[i] = (dn_rounded){sum[i], tolerance * sqrt(noise)};
 }
 

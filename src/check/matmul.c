@@ -76,21 +76,24 @@ static bool make_data(trial *t) {
   return true;
 }
 
-// The weight that the kernel should see: a float that was quantized on the way is rounded as GGUF's writers round.
-static void weight_row(const trial *t, uint32_t row, double *values) {
+// The weights that the kernel should see. A float that was quantized on the way is rounded as GGUF's writers round,
+// except that a tie may go either way, which its slack says.
+static void weight_row(const trial *t, uint32_t row, dn_rounded *weights) {
   const dn_matmul_case *c = t->c;
   for (uint32_t i = 0; i < c->cols; i++)
-    values[i] = dn_stored_value(c->type, t->file + row * dn_row_bytes(&t->tensor), i);
+    weights[i] = (dn_rounded){dn_stored_value(c->type, t->file + row * dn_row_bytes(&t->tensor), i)};
   for (uint32_t first = 0; c->quant != DN_F32 && first < c->cols; first += 32) {
     uint32_t end = DN_MIN(first + 32, c->cols);
-    float extreme = 0;
-    for (uint32_t i = first; i < end; i++)
-      if (fabs(values[i]) > fabsf(extreme)) extreme = (float)values[i];
-    float scale = c->quant == DN_Q4_0 ? extreme / -8 : fabsf(extreme) / 127;
+    double least = 0, greatest = 0;
     for (uint32_t i = first; i < end; i++) {
-      float level = (float)values[i] * (1 / scale);
-      values[i] =
-          dn_from_half(dn_to_half(scale)) * (c->quant == DN_Q4_0 ? fminf(floorf(level + 8.5F), 15) - 8 : rintf(level));
+      least = fmin(least, weights[i].value);
+      greatest = fmax(greatest, weights[i].value);
+    }
+    double scale = c->quant == DN_Q4_0 ? (greatest > -least ? greatest : least) / -8 : fmax(greatest, -least) / 127;
+    double stored = dn_from_half(dn_to_half(scale));
+    for (uint32_t i = first; i < end; i++) {
+      double level = fmin(weights[i].value / scale, c->quant == DN_Q4_0 ? 7 : 127);
+      weights[i] = (dn_rounded){stored * round(level), fabs(level - round(level)) > 0.4999 ? fabs(stored) : 0};
     }
   }
 }
@@ -119,22 +122,24 @@ static double *compare_input(trial *t, const void *input, dn_verdict *verdict) {
 }
 
 // A sum of products, each of which is off by a rounding of f32, or of f16 where the weights pass through that.
-static dn_rounded product(const trial *t, const double *w, const double *x) {
-  double sum = 0, squares = 0, w_squares = 0, x_squares = 0;
+static dn_rounded product(const trial *t, const dn_rounded *weights, const double *x) {
+  double sum = 0, ties = 0, squares = 0, w_squares = 0, x_squares = 0;
   for (uint32_t i = 0; i < t->c->cols; i++) {
-    sum += w[i] * x[i];
-    squares += w[i] * x[i] * w[i] * x[i];
-    w_squares += w[i] * w[i];
+    double w = weights[i].value;
+    sum += w * x[i];
+    ties += weights[i].slack * fabs(x[i]);
+    squares += w * x[i] * w * x[i];
+    w_squares += w * w;
     x_squares += x[i] * x[i];
   }
   // An offset is rounded apart from the codes, so a weight near zero can be as far off as a typical one.
   double size = sqrt(squares + w_squares * x_squares / t->c->cols);
-  return (dn_rounded){sum, size * (t->c->form == DN_FORM_F16 ? 3e-3 : 5e-5)};
+  return (dn_rounded){sum, ties + size * (t->c->form == DN_FORM_F16 ? 3e-3 : 5e-5)};
 }
 
 static void compare_output(trial *t, const double *x, const float *result, const void *output, dn_verdict *verdict) {
   const dn_matmul_case *c = t->c;
-  double *w = dn_ops_alloc(&t->ops, 2 * (size_t)c->cols, sizeof *w), *up = w + c->cols;
+  dn_rounded *w = dn_ops_alloc(&t->ops, 2 * (size_t)c->cols, sizeof *w), *up = w + c->cols;
   for (uint32_t row = 0; w && row < c->rows; row++) {
     if (!dn_sampled(row, c->rows, 200)) continue;
     weight_row(t, row, w);

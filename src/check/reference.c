@@ -78,8 +78,8 @@ dn_rounded dn_operand_value(const dn_operand *operand, const void *data, uint32_
     double value = factor * half_at(row_byte(operand, data, token, 2 * (column - column % 4 + order[column % 4])));
     return (dn_rounded){value, fabs(value) / 1024}; // a whole step: packing may round towards zero
   }
-  double scale = float_at(row_byte(operand, data, token, tail / 3 * 2 + (size_t)(column / 16) * 8)), most = 0;
-  const uint8_t *codes = row_byte(operand, data, token, column - column % 16);
+  const uint8_t *codes = row_byte(operand, data, token, 32 * (size_t)(column / 16));
+  double scale = float_at(codes + 16), most = 0;
   for (int i = 0; i < 16; i++) most = fmax(most, fabs((double)(int8_t)codes[i]));
   return (dn_rounded){scale * (int8_t)codes[column % 16], scale * most / 253}; // half a step, if all 127 are used
 }
@@ -87,7 +87,8 @@ dn_rounded dn_operand_value(const dn_operand *operand, const void *data, uint32_
 double dn_operand_squares(const dn_operand *operand, const void *data, uint32_t token, uint32_t width) {
   double sum = 0;
   for (size_t unit = 0; unit < dn_padded(width) / 16; unit++)
-    sum += float_at(row_byte(operand, data, token, 16 * (size_t)operand->tail + 4 * unit));
+    sum += float_at(
+        row_byte(operand, data, token, 16 * (operand->form == DN_FORM_Q8 ? 2 * unit + 1 : operand->tail + unit) + 8));
   return sum;
 }
 
@@ -146,11 +147,16 @@ void dn_cached_head(const dn_kv_type *type, uint32_t size, const uint8_t *page, 
   for (uint32_t first = 0; first < size; first += span) {
     uint32_t count = DN_MIN(span, size - first);
     size_t at = 2 * (size_t)(first / 32);
-    double scale = bits == 16 ? 1 : type->whole ? float_at(scales) : half_at(scales + at / bits * stride + at % bits);
-    double best = bits == 16 ? 1 : ideal_scale(type, ideal + first, count);
+    double scale = bits >= 16 ? 1 : type->whole ? float_at(scales) : half_at(scales + at / bits * stride + at % bits);
+    double best = bits >= 16 ? 1 : ideal_scale(type, ideal + first, count);
     for (uint32_t i = first; i < first + count; i++) {
       const uint8_t *octet = data + i / 8 * stride;
       size_t j = i % 8;
+      if (bits < 16) j = (j & 4) + (j & 1) * 2 + (j >> 1 & 1); // codes are in the order 0 2 1 3
+      if (bits == 32) {
+        out[i] = (dn_rounded){float_at(octet + 4 * j)};
+        continue;
+      }
       double value =
           bits == 16 ? half_at(octet + 2 * j) : level(type, bits == 8 ? octet[j] : octet[j % 4] >> j / 4 * 4 & 15);
       double step = bits == 16 ? 0x1p-24 : fabs(best) * (least_error(type, ideal[i] / best) + 0.001);

@@ -86,7 +86,9 @@ bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err) {
 static bool try_attention(walk *w, dn_attention_case c, bool sharded) {
   if (!is_mine(w)) return true;
   dn_buf name = {0};
-  if (c.runs->count == 1)
+  if (c.runs->count == 1 && c.splits > 1 && c.choice.fused.rows)
+    dn_name_tiled(&name, &c.choice.fused);
+  else if (c.runs->count == 1)
     dn_name_decode(&name, &c.choice.decode[c.splits > 1]);
   else
     dn_name_tiled(&name, &c.choice.tiled);
@@ -102,18 +104,21 @@ static bool try_attention(walk *w, dn_attention_case c, bool sharded) {
 static dn_attention_case attention_case(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled,
                                         uint32_t head_size, uint32_t group, bool *fits) {
   dn_attention_case c = {.heads = 2 * group, 2, head_size, dn_kv_types, dn_kv_types, .parts = 1};
-  *fits = dn_choose_attention(w->caps, head_size, group, &c.choice);
+  dn_heads heads = {head_size, group};
+  *fits = dn_choose_attention(w->caps, heads, &c.choice);
   if (decode) {
     c.choice.decode[decode->split] = *decode;
-    *fits &= dn_fit_decode(w->caps, &c.choice.decode[decode->split], head_size, group);
+    c.choice.fused.rows = 0;
+    *fits &= dn_fit_decode(w->caps, &c.choice.decode[decode->split], heads);
     c.splits = decode->split ? 3 : 1;
   } else {
-    c.choice.tiled = *tiled;
-    *fits &= dn_tiled_runs(w->caps, tiled, head_size) &&
+    *(tiled->fused ? &c.choice.fused : &c.choice.tiled) = *tiled;
+    *fits &= dn_tiled_runs(w->caps, tiled, heads) &&
              !(tiled->matrix && too_slow(w, tiled->rows * head_size * tiled->keys / 16, tiled->workers));
-    c.splits = 1 + 2 * draw(w, 2);
+    c.splits = tiled->fused ? 3 : 1 + 2 * draw(w, 2);
   }
-  c.form = dn_choose_form(w->caps, decode ? 1 : 64, draw(w, 2));
+  c.runs->count = decode || tiled->fused ? 1 : 2;
+  c.form = dn_choose_form(w->caps, c.runs->count == 1 ? 1 : 64, draw(w, 2));
   return c;
 }
 
@@ -130,7 +135,7 @@ static bool try_edges(walk *w, const dn_decode_variant *decode, const dn_tiled_v
   c.head_norm = !draw(w, 3);
   c.rotary_quads = head_size / 4 * (3 + draw(w, 2)) / 4;
   for (uint32_t s = 0; s < 3; s++) {
-    c.runs[s].count = decode ? 1 : s == 2 ? 1 : DN_MAX(tiled->rows / group + s, 2);
+    c.runs[s].count = c.runs->count == 1 || s == 2 ? 1 : DN_MAX(tiled->rows / group + s, 2);
     c.runs[s].position = s == 1 ? 0 : (s ? 128 : 256) - 1 + draw(w, 3) - c.runs[s].count % 64;
   }
   return !fits || try_attention(w, c, !draw(w, 3));
@@ -146,14 +151,13 @@ static bool try_variant(walk *w, const dn_decode_variant *decode, const dn_tiled
     // Scores far past the range of f16.
     dn_attention_case c = attention_case(w, decode, tiled, sizes[i], 1, &fits);
     c.magnitude = 500;
-    c.runs->count = decode ? 1 : 65;
-    c.runs->position = decode ? 64 : 0;
+    c.runs->count = c.runs->count == 1 ? 1 : 65;
+    c.runs->position = 65 - c.runs->count;
     if (fits && (full || i == large) && !try_attention(w, c, false)) return false;
   }
   dn_attention_case c = attention_case(w, decode, tiled, 64, 2, &fits);
   c.heads = 2;
   c.kv_heads = 1;
-  c.runs->count = decode ? 1 : 2;
   c.runs->position = 32768 - c.runs->count;
   return !fits || try_attention(w, c, false);
 }

@@ -21,8 +21,9 @@ bool dn_decoder_create(dn_decoder *decoder, dn_gpu *gpu, const dn_caps *caps, co
   *decoder = (dn_decoder){d, *options};
   dn_ops *ops = &decoder->ops;
   dn_ops_start(ops, gpu, caps);
+  ops->shaders = options->shaders;
   dn_attention_choice choice;
-  if (d->head_size % 16 || !dn_choose_attention(caps, d->head_size, d->heads / d->kv_heads, &choice))
+  if (d->head_size % 16 || !dn_choose_attention(caps, (dn_heads){d->head_size, d->heads / d->kv_heads}, &choice))
     return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED,
                    "a head size of %u is not supported: it must be a multiple of 16, up to 512", d->head_size);
 

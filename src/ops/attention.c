@@ -9,14 +9,29 @@ const dn_kv_type dn_kv_types[] = {
 };
 const size_t dn_kv_type_count = DN_COUNT(dn_kv_types);
 
-enum { MAX_SPLITS = 64, PARTIAL_ROOM = 512 };
+const dn_kv_type dn_kv_f32 = {"f32", "float", 32};
+
+enum { MAX_SPLITS = 128, PARTIAL_ROOM = 512 };
 
 uint32_t dn_kv_bytes(const dn_kv_type *type, uint32_t head_size) {
-  uint32_t scales = type->bits == 16 ? 0 : type->whole ? 1 : DN_CEIL_DIV(head_size, 16 * type->bits);
+  uint32_t scales = type->bits >= 16 ? 0 : type->whole ? 1 : DN_CEIL_DIV(head_size, 16 * type->bits);
   return (head_size / 8 + scales) * type->bits;
 }
 
 static uint32_t group_of(const dn_attention_shape *shape) { return shape->heads / shape->kv_heads; }
+
+bool dn_attention_choose(const dn_caps *caps, const dn_attention_shape *shape, dn_attention_choice *choice) {
+  return dn_choose_attention(caps, (dn_heads){shape->head_size, group_of(shape), shape->k_type == &dn_kv_f32}, choice);
+}
+
+// The kernels that take one token for each sequence have no binding to spare for a bias.
+static bool may_decode(const dn_attention_shape *shape) { return !shape->imported && !shape->bias; }
+
+// Whether results pass through the merge even if the keys are not split. Only it has a binding to spare for sinks;
+// and tiles emit a piece of a head at a time, while rotating values back takes all of it.
+static bool always_merges(const dn_attention_shape *shape, bool tiled) {
+  return shape->sinks || (tiled && shape->v_type->spin);
+}
 
 uint32_t dn_attention_tiles(const dn_attention_shape *shape, const dn_attention_choice *choice, dn_step_limits limits) {
   return limits.tokens * group_of(shape) / choice->tiled.rows + limits.sequences;
@@ -27,14 +42,16 @@ dn_attention dn_attention_create(dn_ops *ops, const dn_attention_shape *shape, c
   uint64_t tokens = step->limits.tokens, head_size = shape->head_size;
   dn_attention attention = {*shape, *choice, step};
   attention.partial_room =
-      DN_MAX(DN_MAX(PARTIAL_ROOM, step->limits.sequences), shape->v_type->spin ? (uint32_t)tokens : 0);
-  attention.queries =
-      dn_ops_buffer(ops, (tokens * shape->heads + (uint64_t)choice->tiled.rows * shape->kv_heads) * head_size * 2);
+      DN_MAX(DN_MAX(PARTIAL_ROOM, step->limits.sequences), always_merges(shape, true) ? (uint32_t)tokens : 0);
+  attention.queries = dn_ops_buffer(ops, (tokens * shape->heads + (uint64_t)choice->tiled.rows * shape->kv_heads) *
+                                             head_size * (shape->k_type == &dn_kv_f32 ? 4 : 2));
   attention.partials = dn_ops_buffer(ops, (uint64_t)attention.partial_room * shape->heads * (head_size + 4) * 4);
   return attention;
 }
 
-static bool decodes(const dn_step *step) { return step->shape.counts[DN_TOKENS] == step->sequence_count; }
+static bool decodes(const dn_attention *attention) {
+  return may_decode(&attention->shape) && attention->step->shape.counts[DN_TOKENS] == attention->step->sequence_count;
+}
 
 // The last tiles of a causal run have the most keys, so they come first, and the short ones fill the gaps at the end.
 static uint32_t list_tiles(const dn_attention *attention) {
@@ -51,9 +68,7 @@ static uint32_t list_tiles(const dn_attention *attention) {
 
 void dn_attention_prepare_as(const dn_attention *attention, uint32_t splits) {
   dn_step *step = attention->step;
-  bool decode = decodes(step);
-  // Tiles emit a piece of a head at a time, so rotated values must pass through the merge, which sees all of it.
-  bool split = splits > 1 || (!decode && attention->shape.v_type->spin);
+  bool decode = decodes(attention), split = splits > 1 || always_merges(&attention->shape, !decode);
   step->shape.conditions |= (decode ? DN_WHEN_DECODE : DN_WHEN_TILED) | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE);
   step->shape.counts[DN_TILES] = decode ? 0 : list_tiles(attention);
   step->shape.counts[DN_SPLITS] = splits;
@@ -66,15 +81,21 @@ void dn_attention_prepare(const dn_attention *attention) {
   const dn_attention_choice *choice = &attention->choice;
   uint32_t tokens = step->shape.counts[DN_TOKENS], keys = 0;
   for (uint32_t i = 0; i < tokens; i++) keys = DN_MAX(keys, step->tokens[i].end_key - step->tokens[i].first_key);
-  uint32_t groups, turns;
-  if (decodes(step)) {
-    groups = tokens * attention->shape.heads / choice->decode[1].queries;
-    turns = keys <= 3 * choice->decode[0].keys ? 1 : DN_CEIL_DIV(keys, choice->decode[1].keys);
-  } else {
+  uint32_t groups, turns, per_core = 2; // workgroups for each split; the most splits that pay; what fills a core
+  if (!decodes(attention)) {
     groups = list_tiles(attention) * attention->shape.kv_heads;
     turns = DN_CEIL_DIV(keys, 4 * choice->tiled.keys);
+  } else if (choice->fused.rows) {
+    groups = tokens * attention->shape.kv_heads;
+    turns = DN_CEIL_DIV(keys, choice->fused.keys);
+    per_core = 8;
+  } else {
+    groups = tokens * attention->shape.heads / choice->decode[1].queries;
+    turns = DN_CEIL_DIV(keys, choice->decode[1].keys);
   }
-  uint32_t splits = DN_MIN(2 * step->ops->tuning.cores / groups, DN_MIN(MAX_SPLITS, attention->partial_room / tokens));
+  if (decodes(attention) && keys <= 3 * choice->decode[0].keys) turns = 1;
+  uint32_t splits =
+      DN_MIN(per_core * step->ops->tuning.cores / groups, DN_MIN(MAX_SPLITS, attention->partial_room / tokens));
   splits = DN_MAX(DN_MIN(splits, turns), 1);
   dn_attention_prepare_as(attention, DN_CEIL_DIV(turns, DN_CEIL_DIV(turns, splits)));
 }
@@ -97,6 +118,8 @@ static void offer_common(dn_plan *plan, const dn_attention *attention) {
   const dn_attention_shape *shape = &attention->shape;
   dn_plan_set(plan, "ALL_HEADS=%u HEAD_SIZE=%u SCALE=%u V_SPIN=%d", shape->heads, shape->head_size,
               dn_float_bits(shape->scale), shape->v_type->spin);
+  dn_plan_set(plan, "SOFTCAP=%u BIAS=%d SINKS=%d ADJUSTS=%d", dn_float_bits(shape->softcap), shape->bias, shape->sinks,
+              shape->softcap != 0 || shape->bias || shape->scale < 1e-6F);
   dn_plan_bind(plan, "tokens", attention->step->on_gpu.tokens);
   dn_plan_bind(plan, "partials", attention->partials);
   dn_plan_bind(plan, "queries", attention->queries);
@@ -140,8 +163,8 @@ static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_at
   const dn_decode_variant *v = &attention->choice.decode[split];
   uint32_t heads = offer_cache(plan, attention, call->cache, first) * group_of(&attention->shape);
   offer_projection(plan, &attention->shape, call);
-  dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d WINDOWS=0", v->threads, v->keys,
-              v->queries, v->slices, v->merged, split);
+  dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d WINDOWS=%d", v->threads, v->keys,
+              v->queries, v->slices, v->merged, split, attention->shape.windows);
   if (!split) dn_plan_output(plan, call->output);
   dn_launch launch =
       attending(&attention->shape, heads / group_of(&attention->shape), (dn_extent){DN_FIXED, heads / v->queries},
@@ -159,38 +182,50 @@ static void add_append(dn_plan *plan, const dn_attention *attention, const dn_at
 }
 
 static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first,
-                      bool split) {
+                      unsigned when) {
   const dn_caps *caps = &plan->ops->caps;
-  const dn_tiled_variant *v = &attention->choice.tiled;
+  bool fused = when & DN_WHEN_DECODE, split = when & DN_WHEN_SPLIT;
+  const dn_tiled_variant *v = fused ? &attention->choice.fused : &attention->choice.tiled;
   uint32_t heads = offer_cache(plan, attention, call->cache, first);
-  dn_plan_set(plan, "PRODUCTS=%s THREADS=%u ROWS=%u KEYS=%u SUBGROUPS=%u LANES=%u HOLD=%d SPLIT=%d",
+  dn_plan_set(plan, "PRODUCTS=%s THREADS=%u ROWS=%u KEYS=%u SUBGROUPS=%u LANES=%u HOLD=%d SPLIT=%d FUSED=%d",
               v->matrix ? "matrix" : "threads", dn_tiled_threads(caps, v), v->rows, v->keys, v->workers, v->lanes,
-              v->hold, split);
+              v->hold, split, fused);
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
   dn_plan_bind(plan, "tiles", attention->step->on_gpu.tiles);
+  dn_plan_bind(plan, "attention_bias", call->bias);
+  if (fused) offer_projection(plan, &attention->shape, call);
   if (!split) dn_plan_output(plan, call->output);
-  dn_launch launch = attending(&attention->shape, heads, (dn_extent){DN_FIXED, heads}, (dn_extent){DN_TILES},
-                               DN_WHEN_TILED | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE));
-  dn_plan_add(plan, "attention/tiled.wgsl", launch);
+  dn_extent tiles = {fused ? DN_TOKENS : DN_TILES};
+  dn_plan_add(plan, "attention/tiled.wgsl",
+              attending(&attention->shape, heads, (dn_extent){DN_FIXED, heads}, tiles, when));
+}
+
+static void add_merge(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call) {
+  const dn_attention_shape *shape = &attention->shape;
+  uint32_t quads = shape->head_size / 4, most = plan->ops->tuning.class == DN_CLASS_LARGE ? 16 : 4;
+  offer_common(plan, attention);
+  dn_plan_set(plan, "THREADS=%u", DN_MIN(DN_MIN(plan->ops->caps.max_threads, 512) / quads, most) * quads);
+  dn_plan_bind(plan, "sinks", call->sinks);
+  dn_plan_output(plan, call->output);
+  dn_plan_add(plan, "attention/merge.wgsl",
+              (dn_launch){"merge", {{DN_FIXED, shape->heads}, {DN_TOKENS}}, DN_WHEN_SPLIT});
 }
 
 void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call) {
   const dn_attention_shape *shape = &attention->shape;
   for (uint32_t first = 0; call->cache->shards && first < shape->kv_heads; first += call->cache->shard_heads) {
-    if (call->min_tokens <= attention->step->limits.sequences) {
-      add_decode(plan, attention, call, first, false);
-      add_decode(plan, attention, call, first, true);
+    if (may_decode(shape) && call->min_tokens <= attention->step->limits.sequences) {
+      if (!always_merges(shape, false)) add_decode(plan, attention, call, first, false);
+      if (attention->choice.fused.rows)
+        add_tiled(plan, attention, call, first, DN_WHEN_DECODE | DN_WHEN_SPLIT);
+      else
+        add_decode(plan, attention, call, first, true);
     }
-    if (call->max_tokens > 1) {
-      add_append(plan, attention, call, first);
-      if (!shape->v_type->spin) add_tiled(plan, attention, call, first, false);
-      add_tiled(plan, attention, call, first, true);
+    if (!may_decode(shape) || call->max_tokens > 1) {
+      if (!shape->imported) add_append(plan, attention, call, first);
+      if (!always_merges(shape, true)) add_tiled(plan, attention, call, first, DN_WHEN_TILED | DN_WHEN_WHOLE);
+      add_tiled(plan, attention, call, first, DN_WHEN_TILED | DN_WHEN_SPLIT);
     }
   }
-  uint32_t quads = shape->head_size / 4;
-  offer_common(plan, attention);
-  dn_plan_set(plan, "THREADS=%u", 256 / quads * quads);
-  dn_plan_output(plan, call->output);
-  dn_plan_add(plan, "attention/merge.wgsl",
-              (dn_launch){"merge", {{DN_FIXED, shape->heads}, {DN_TOKENS}}, DN_WHEN_SPLIT});
+  add_merge(plan, attention, call);
 }

@@ -14,6 +14,8 @@ typedef struct {
 
 extern const dn_kv_type dn_kv_types[]; // the first is the default
 extern const size_t dn_kv_type_count;
+// For results that are exact to f32. Keys and values must both have it; queries then do too, and matrices are not used.
+extern const dn_kv_type dn_kv_f32;
 
 // Bytes that one head of one token takes.
 uint32_t dn_kv_bytes(const dn_kv_type *type, uint32_t head_size);
@@ -24,9 +26,16 @@ typedef struct {
   const dn_kv_type *k_type, *v_type;
   uint32_t qkv_width, k_at, v_at; // columns of the QKV result
   uint32_t rotary_quads;
-  dn_slice rotary; // [row][quad]: cos and sin of two pairs of neighbouring channels
-  float epsilon;   // of the heads' norms
+  dn_slice rotary;  // [row][quad]: cos and sin of two pairs of neighbouring channels
+  float epsilon;    // of the heads' norms
+  float softcap;    // if not zero, a score s becomes softcap * tanh(s / softcap)
+  bool windows;     // tokens' first keys may be above zero
+  bool sinks, bias; // calls give these
+  bool imported;    // the caller fills the cache and `queries` itself, so calls give no `qkv`
 } dn_attention_shape;
+
+// False if the GPU cannot hold such heads.
+bool dn_attention_choose(const dn_caps *caps, const dn_attention_shape *shape, dn_attention_choice *choice);
 
 // What all layers share.
 typedef struct {
@@ -63,6 +72,8 @@ typedef struct {
   dn_slice head_gains;             // optional: the norms of query and key heads
   uint32_t min_tokens, max_tokens; // of the steps that the plan is for
   const dn_operand *output;
+  dn_slice sinks; // f32 [head]: a score that only adds to the softmax's denominator
+  dn_slice bias;  // f32, added to scores: see `bias` in kernels/step.wgsl
 } dn_attention_call;
 
 void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call);

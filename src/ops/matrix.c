@@ -1,11 +1,13 @@
 #include "ops/matrix.h"
 
-// A new format is a row here and a file in kernels/formats.
-static const struct {
+typedef struct {
   const char *name;
   uint32_t bits, field_bytes;
   bool common;
-} layouts[DN_TYPE_COUNT] = {
+} layout;
+
+// A new format is a row here and a file in kernels/formats.
+static const layout layouts[DN_TYPE_COUNT] = {
     [DN_F32] = {"f32", 32},           [DN_F16] = {"f16", 16},           [DN_BF16] = {"bf16", 16},
     [DN_Q4_0] = {"q4_0", 4, 2},       [DN_Q4_1] = {"q4_1", 4, 4},       [DN_Q5_0] = {"q5_0", 5, 2},
     [DN_Q5_1] = {"q5_1", 5, 4},       [DN_Q8_0] = {"q8_0", 8, 2},       [DN_Q4_K] = {"q4_k", 4, 2, true},
@@ -14,14 +16,23 @@ static const struct {
 
 const char *dn_format_name(dn_type type) { return layouts[type].name; }
 
-uint64_t dn_matrix_bytes(const dn_matrix *matrix, uint32_t rows) {
-  uint64_t blocks = DN_CEIL_DIV(matrix->cols, 32);
-  uint32_t block_bytes = 4 * layouts[matrix->type].bits + layouts[matrix->type].field_bytes;
-  return rows * (blocks * block_bytes + (layouts[matrix->type].common ? blocks / 8 * 4 : 0));
+static layout layout_of(const dn_matrix *matrix) {
+  dn_nbits n = matrix->nbits;
+  if (!n.bits) return layouts[matrix->type];
+  uint32_t field_bytes = (n.block == 16 ? 2 : 1) * (n.scale_bytes + n.zero_points);
+  return (layout){"nbits", n.bits, field_bytes == 2 ? 2 : DN_ROUND_UP(field_bytes, 4)};
 }
 
-dn_matrix dn_matrix_create(dn_ops *ops, dn_type type, uint32_t rows, uint32_t cols, uint32_t granule) {
-  dn_matrix matrix = {type, dn_padded(rows), cols};
+static uint32_t field_span(const dn_matrix *matrix) { return DN_MAX(matrix->nbits.block / 32, 1); }
+
+uint64_t dn_matrix_bytes(const dn_matrix *matrix, uint32_t rows) {
+  uint64_t blocks = DN_CEIL_DIV(matrix->cols, 32);
+  layout l = layout_of(matrix);
+  uint64_t fields = DN_CEIL_DIV(blocks, field_span(matrix)) * l.field_bytes + (l.common ? blocks / 8 * 4 : 0);
+  return rows * (blocks * 4 * l.bits + fields);
+}
+
+static dn_matrix with_shards(dn_ops *ops, dn_matrix matrix, uint32_t granule) {
   matrix.shard_rows = dn_shard_size(ops, dn_matrix_bytes(&matrix, 1), granule, 16 * DN_MAX_WORKGROUPS);
   uint32_t count = DN_CEIL_DIV(matrix.rows, matrix.shard_rows);
   if (!(matrix.shards = dn_ops_alloc(ops, count, sizeof *matrix.shards))) return (dn_matrix){0};
@@ -31,22 +42,32 @@ dn_matrix dn_matrix_create(dn_ops *ops, dn_type type, uint32_t rows, uint32_t co
   return matrix;
 }
 
+dn_matrix dn_matrix_create(dn_ops *ops, dn_type type, uint32_t rows, uint32_t cols, uint32_t granule) {
+  return with_shards(ops, (dn_matrix){type, dn_padded(rows), cols}, granule);
+}
+
+dn_matrix dn_matrix_create_nbits(dn_ops *ops, dn_nbits nbits, uint32_t rows, uint32_t cols) {
+  return with_shards(ops, (dn_matrix){nbits.bits == 8 ? DN_Q8_0 : DN_Q4_0, dn_padded(rows), cols, .nbits = nbits}, 32);
+}
+
 uint32_t dn_plan_shard(dn_plan *plan, const dn_matrix *matrix, uint32_t first_row) {
-  dn_type type = matrix->type;
-  dn_plan_set(plan, "FORMAT=%s BITS=%u FIELD_BYTES=%u COMMON=%d COLS=%u", layouts[type].name, layouts[type].bits,
-              layouts[type].field_bytes, layouts[type].common, matrix->cols);
+  layout l = layout_of(matrix);
+  dn_nbits n = matrix->nbits;
+  dn_plan_set(plan, "FORMAT=%s BITS=%u FIELD_BYTES=%u FIELD_SPAN=%u COMMON=%d COLS=%u", l.name, l.bits, l.field_bytes,
+              field_span(matrix), l.common, matrix->cols);
+  if (n.bits) dn_plan_set(plan, "NBITS_BLOCK=%u SCALE_BYTES=%u OFFSETS=%d", n.block, n.scale_bytes, n.zero_points);
   dn_plan_bind(plan, "weights", matrix->shards[first_row / matrix->shard_rows]);
   dn_plan_bind(plan, "weight_fields", matrix->shards[first_row / matrix->shard_rows]);
   return DN_MIN(matrix->shard_rows, matrix->rows - first_row);
 }
 
-static const uint32_t block_words[] = {[DN_FORM_F32] = 8, [DN_FORM_F16] = 4, [DN_FORM_Q8] = 3};
+static const uint32_t block_words[] = {[DN_FORM_F32] = 8, [DN_FORM_F16] = 4, [DN_FORM_Q8] = 4};
 
 dn_operand dn_operand_create(dn_ops *ops, dn_form form, uint32_t tokens, uint32_t width, bool normed) {
   bool vector = tokens <= DN_VECTOR_TOKENS;
   uint32_t blocks = DN_CEIL_DIV(width, 32);
   dn_operand operand = {form, normed && vector, vector ? 1 : 16, .tail = blocks * block_words[form]};
-  operand.words = DN_ROUND_UP(operand.tail + (operand.deferred ? DN_CEIL_DIV(blocks, 2) : form == DN_FORM_F16), 2);
+  operand.words = operand.tail + (form == DN_FORM_F16 ? 2 : form == DN_FORM_F32 && operand.deferred ? 2 * blocks : 0);
   operand.buffer = dn_ops_buffer(ops, (uint64_t)dn_token_room(tokens) * operand.words * 16);
   return operand;
 }

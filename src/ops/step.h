@@ -11,7 +11,7 @@ enum { DN_PAGE_TOKENS = 64 };
 
 // Mirrors `Token` in kernels/step.wgsl.
 typedef struct {
-  uint32_t id, position, rotary, sequence, first_key, end_key, splits, unused;
+  uint32_t id, position, rotary, sequence, first_key, end_key, splits, bias, bias_stride;
 } dn_step_token;
 
 // Mirrors `Row` in kernels/sample/rows.wgsl.

@@ -5,26 +5,25 @@
 enum { LARGE = DN_CLASS_LARGE, SMALL = DN_CLASS_SMALL, SOFTWARE = DN_CLASS_SOFTWARE, ANY = DN_CLASS_ANY };
 #define GIGA 1000000000ULL
 
-// The first row that matches counts; NULL matches anything.
+// The first row counts whose every text is part of what the adapter reports.
 static const struct {
-  const char *vendor, *architecture, *kind;
+  const char *vendor, *architecture, *name, *kind;
   dn_tuning tuning;
 } gpus[] = {
-    {NULL, NULL, "software", {DN_CLASS_SOFTWARE, 4, true, 256, 2, 10 * GIGA}},
-    {"nvidia", "hopper", NULL, {DN_CLASS_LARGE, 132, true, 2048, 4, 5000 * GIGA}},
-    {"nvidia", NULL, NULL, {DN_CLASS_LARGE, 48, true, 1024, 4, 500 * GIGA}},
-    {"apple", NULL, NULL, {DN_CLASS_SMALL, 16, false, 512, 4, 100 * GIGA}}, // its packed dot product is emulated
-    {NULL, NULL, "discrete", {DN_CLASS_SMALL, 40, true, 512, 4, 200 * GIGA}},
-    {NULL, NULL, NULL, {DN_CLASS_SMALL, 8, true, 256, 4, 20 * GIGA}},
+    {"", "", "", "software", {DN_CLASS_SOFTWARE, 4, true, 256, 2, 10 * GIGA}},
+    {"nvidia", "", " H100", "", {DN_CLASS_LARGE, 132, true, 2048, 4, 5000 * GIGA}}, // Dawn has no name for Hopper
+    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 2048, 4, 5000 * GIGA}},
+    {"nvidia", "", "", "", {DN_CLASS_LARGE, 48, true, 1024, 4, 500 * GIGA}},
+    {"apple", "", "", "", {DN_CLASS_SMALL, 16, false, 512, 4, 100 * GIGA}}, // its packed dot product is emulated
+    {"", "", "", "discrete", {DN_CLASS_SMALL, 40, true, 512, 4, 200 * GIGA}},
+    {"", "", "", "", {DN_CLASS_SMALL, 8, true, 256, 4, 20 * GIGA}},
 };
-
-static bool matches(const char *wanted, const char *actual) { return !wanted || strcmp(wanted, actual) == 0; }
 
 dn_tuning dn_tuning_for(const dn_caps *caps) {
   const dunlin_adapter_info *adapter = &caps->adapter;
   size_t i = 0;
-  while (!matches(gpus[i].vendor, adapter->vendor) || !matches(gpus[i].architecture, adapter->architecture) ||
-         !matches(gpus[i].kind, adapter->kind))
+  while (!strstr(adapter->vendor, gpus[i].vendor) || !strstr(adapter->architecture, gpus[i].architecture) ||
+         !strstr(adapter->name, gpus[i].name) || !strstr(adapter->kind, gpus[i].kind))
     i++;
   dn_tuning tuning = gpus[i].tuning;
   tuning.packed_dot &= caps->packed_dot;
@@ -41,22 +40,23 @@ uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most) {
 // ---- Matmul ----
 
 const dn_matmul_variant dn_matmul_variants[] = {
-    // kernel, tile, across, depth, stages, direct
-    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 6, .classes = LARGE},
+    // kernel, tile, across, depth, stages, ahead, direct
+    {DN_MATMUL_VECTOR, 1, 16, 32, 16, 4, .classes = LARGE},
+    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 4, .classes = LARGE},
     {DN_MATMUL_VECTOR, 2, 16, 16, 16, 4, .classes = LARGE},
     {DN_MATMUL_VECTOR, 4, 16, 16, 16, 3, .classes = LARGE},
     {DN_MATMUL_VECTOR, 1, 16, 8, 16, 2, .classes = SMALL},
     {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, .classes = SOFTWARE},
-    {DN_MATMUL_VECTOR, 4, 16, 12, 16, 1, .classes = SMALL | SOFTWARE},
+    {DN_MATMUL_VECTOR, 4, 16, 10, 16, 1, .classes = ANY},
 
-    {DN_MATMUL_MATRIX, 128, 128, 2, 2, 1, 2, false, LARGE, 100},
-    {DN_MATMUL_MATRIX, 64, 128, 1, 4, 1, 2, false, LARGE, 70},
-    {DN_MATMUL_MATRIX, 16, 64, 1, 4, 4, 1, true, LARGE, 25},
-    {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, false, SMALL, 100},
-    {DN_MATMUL_MATRIX, 32, 32, 2, 2, 1, 1, false, SMALL | SOFTWARE, 50},
+    {DN_MATMUL_MATRIX, 128, 128, 2, 2, 1, 1, 1, false, LARGE, 100},
+    {DN_MATMUL_MATRIX, 64, 128, 1, 4, 1, 1, 1, false, LARGE, 70},
+    {DN_MATMUL_MATRIX, 16, 32, 1, 2, 4, 1, 1, true, LARGE, 25},
+    {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, false, SMALL, 100},
+    {DN_MATMUL_MATRIX, 32, 32, 2, 2, 1, 1, 1, false, SMALL | SOFTWARE, 50},
 
-    {DN_MATMUL_THREADS, 128, 128, 16, 16, 1, .classes = LARGE, 100},
-    {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, .classes = LARGE | SMALL, 80},
+    {DN_MATMUL_THREADS, 64, 128, 8, 16, 2, .classes = LARGE, 100},
+    {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, .classes = LARGE | SMALL, 90},
     {DN_MATMUL_THREADS, 16, 64, 4, 16, 1, .classes = ANY, 40},
 };
 const size_t dn_matmul_variant_count = DN_COUNT(dn_matmul_variants);
@@ -74,7 +74,8 @@ uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
 static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
   uint32_t sums = v->across_tokens * (v->tile_rows / 4 + 1);
   switch (v->kernel) {
-  case DN_MATMUL_VECTOR: return (v->across_tokens + 1) * v->tile_tokens * 3 * 16 * 4;
+  case DN_MATMUL_VECTOR:
+    return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + v->depth * (form == DN_FORM_Q8 ? 48 : 128));
   case DN_MATMUL_MATRIX:
     return 16 *
            DN_MAX((v->tile_rows + !v->direct * v->tile_tokens) * (v->stages * v->depth * 4 + 1), sums * caps->matrix.m);
@@ -122,26 +123,28 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
 
 const dn_decode_variant dn_decode_variants[] = {
     // threads, keys, queries, split
-    {512, 128, 1, false, LARGE},  {256, 64, 4, false, LARGE | SMALL}, {256, 64, 8, true, LARGE | SMALL},
-    {64, 16, 4, false, SOFTWARE}, {64, 16, 4, true, SOFTWARE},
+    {256, 128, 1, false, LARGE}, {256, 64, 4, false, SMALL}, {128, 64, 4, true, LARGE | SMALL},
+    {64, 16, 4, false, ANY},     {64, 16, 4, true, ANY},
 };
 const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
 
 const dn_tiled_variant dn_tiled_variants[] = {
-    // matrix, rows, keys, workers, lanes, hold, largest head
-    {true, 64, 64, 4, 0, true, 128, LARGE},     {true, 64, 32, 4, 0, false, 256, LARGE | SMALL},
-    {true, 32, 64, 2, 0, false, 128, SMALL},    {true, 16, 16, 2, 0, false, 256, SOFTWARE},
-    {false, 64, 32, 128, 8, false, 128, LARGE}, {false, 32, 32, 128, 8, false, 128, LARGE | SMALL},
-    {false, 32, 16, 64, 8, false, 256, ANY},    {false, 16, 16, 32, 16, false, 512, ANY},
+    // matrix, rows, keys, workers, lanes, hold, largest head, classes, fused
+    {true, 16, 32, 1, 0, true, 128, LARGE, true}, {true, 16, 16, 2, 0, true, 128, SOFTWARE, true},
+    {true, 64, 32, 4, 0, true, 128, LARGE},       {true, 64, 32, 4, 0, false, 256, LARGE | SMALL},
+    {true, 32, 64, 2, 0, false, 128, SMALL},      {true, 16, 16, 2, 0, false, 256, SOFTWARE},
+    {false, 64, 32, 128, 8, false, 128, LARGE},   {false, 32, 32, 128, 8, false, 128, LARGE | SMALL},
+    {false, 32, 16, 64, 8, false, 256, ANY},      {false, 16, 16, 32, 16, false, 512, ANY},
 };
 const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
 
-bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, uint32_t head_size, uint32_t group) {
+bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, dn_heads heads) {
+  uint32_t head_size = heads.size, group = heads.group;
   while (v->keys * head_size > 64 * v->threads) v->keys /= 2; // at most eight octets of each in a thread's registers
   for (v->slices = DN_MIN(v->keys, 64); v->slices * head_size > 8 * v->threads;) v->slices /= 2;
   if (!v->slices || v->threads > caps->max_threads) return false;
   for (; v->queries; v->queries--) {
-    uint32_t fixed = (v->queries + 3) * head_size * 4 + 256, sums = v->slices * (head_size + 4) * 4;
+    uint32_t fixed = (v->queries + 3 + heads.exact) * head_size * 4 + 256, sums = v->slices * (head_size + 4) * 4;
     if (group % v->queries || fixed + DN_MAX(2 * v->queries * v->threads * 4, sums) > caps->workgroup_memory) continue;
     v->merged = DN_MIN(v->queries, DN_MIN(caps->workgroup_memory - fixed, DN_MAX(sums, 26000)) / sums);
     return true;
@@ -153,10 +156,13 @@ uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *v) {
   return v->workers * (v->matrix ? caps->adapter.subgroup_max : 1);
 }
 
-bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, uint32_t head_size) {
-  if (v->matrix && caps->tier != DUNLIN_TIER_MATRIX) return false;
-  uint32_t threads = dn_tiled_threads(caps, v);
-  uint32_t memory = 16 * (v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) + 4 * threads + 96;
+bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, dn_heads heads) {
+  if (v->matrix && (caps->tier != DUNLIN_TIER_MATRIX || heads.exact)) return false;
+  if (v->fused && heads.group > v->rows) return false;
+  uint32_t threads = dn_tiled_threads(caps, v), head_size = heads.size;
+  uint32_t memory =
+      16 * ((1 + heads.exact) * v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) + 4 * threads + 96;
+  if (v->fused) memory += (heads.group + 2) * head_size * 4;
   if (head_size > v->max_head_size || threads > caps->max_threads || memory > caps->workgroup_memory ||
       threads % v->rows || threads % v->keys)
     return false;
@@ -164,16 +170,15 @@ bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, uint32_t head
          (v->rows / v->workers % caps->matrix.m == 0 && v->keys * v->rows / threads % caps->matrix.k == 0);
 }
 
-bool dn_choose_attention(const dn_caps *caps, uint32_t head_size, uint32_t group, dn_attention_choice *choice) {
+bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choice *choice) {
   dn_class class = dn_tuning_for(caps).class;
   *choice = (dn_attention_choice){0};
   for (size_t i = dn_decode_variant_count; i--;) {
     dn_decode_variant v = dn_decode_variants[i];
-    if (v.classes & class && dn_fit_decode(caps, &v, head_size, group)) choice->decode[v.split] = v;
+    if (v.classes & class && dn_fit_decode(caps, &v, heads)) choice->decode[v.split] = v;
   }
-  for (size_t i = dn_tiled_variant_count; i--;)
-    if (dn_tiled_variants[i].classes & class && dn_tiled_runs(caps, &dn_tiled_variants[i], head_size))
-      choice->tiled = dn_tiled_variants[i];
+  for (const dn_tiled_variant *v = dn_tiled_variants + dn_tiled_variant_count; v-- > dn_tiled_variants;)
+    if (v->classes & class && dn_tiled_runs(caps, v, heads)) *(v->fused ? &choice->fused : &choice->tiled) = *v;
   return choice->decode[0].threads && choice->decode[1].threads && choice->tiled.rows;
 }
 
@@ -194,5 +199,7 @@ void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {
 
 void dn_name_tiled(dn_buf *name, const dn_tiled_variant *v) {
   dn_buf_printf(name, "attention/%s %ux%u over %u%s", v->matrix ? "matrix" : "threads", v->rows, v->keys, v->workers,
-                v->hold ? " holding" : "");
+                v->fused  ? " fused"
+                : v->hold ? " holding"
+                          : "");
 }

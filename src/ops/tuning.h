@@ -38,7 +38,7 @@ typedef struct {
   dn_matmul_kernel kernel;
   uint32_t tile_tokens, tile_rows;
   uint32_t across_tokens, across_rows; // subgroups or threads; for the vector kernel, slices by 16 rows
-  uint32_t depth, stages;
+  uint32_t depth, stages, ahead;
   bool direct;
   unsigned classes;
   uint32_t speed; // of a busy core, in percent of the best variant's
@@ -91,24 +91,31 @@ typedef struct {
   bool hold;        // with them
   uint32_t max_head_size;
   unsigned classes;
+  bool fused; // for split decoding, in place of the decode kernel
 } dn_tiled_variant;
+
+typedef struct {
+  uint32_t size, group;
+  bool exact; // the cache is f32
+} dn_heads;
 
 extern const dn_decode_variant dn_decode_variants[];
 extern const size_t dn_decode_variant_count;
 extern const dn_tiled_variant dn_tiled_variants[];
 extern const size_t dn_tiled_variant_count;
 
-bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *variant, uint32_t head_size, uint32_t group);
+bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *variant, dn_heads heads);
 uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *variant);
-bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *variant, uint32_t head_size);
+bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *variant, dn_heads heads);
 
 typedef struct {
   dn_decode_variant decode[2]; // for a whole context, and a split one
   dn_tiled_variant tiled;
+  dn_tiled_variant fused; // if it has rows, it takes the place of decode[1]
 } dn_attention_choice;
 
 // False if the GPU cannot hold such heads.
-bool dn_choose_attention(const dn_caps *caps, uint32_t head_size, uint32_t group, dn_attention_choice *choice);
+bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choice *choice);
 
 // ---- Names, for reports ----
 
