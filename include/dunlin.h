@@ -147,6 +147,13 @@ typedef struct dunlin_engine dunlin_engine;
 
 #define DUNLIN_DEFAULT_CONTEXT 4096
 
+// Told of each shader before it is compiled: its kernel's file, such as "matmul/vector.wgsl", the constants that it was
+// composed with, and the resulting WGSL.
+typedef struct {
+  void (*receive)(void *user, const char *file, const char *constants, const char *wgsl);
+  void *user;
+} dunlin_shader_sink;
+
 typedef struct {
   const char *adapter; // an index into dunlin_adapters, or part of an adapter's name
   dunlin_tier tier;
@@ -158,6 +165,7 @@ typedef struct {
   uint32_t sequences; // requests that run together; others wait. Default: 1
   bool profile;       // allow dunlin_profile_start
   dunlin_progress progress; // of loading the weights
+  dunlin_shader_sink shaders;
   // Speculation checks guesses at a reply's next tokens in one step. It changes no reply, and backs off where it loses.
   bool lookup;               // guess from n-grams of the request's own prompt and reply
   const dunlin_model *draft; // guess with this smaller model of the same vocabulary; it must outlive the engine

@@ -20,6 +20,7 @@ typedef struct cli {
   bool raw, json, full;
   numbers ids, prompt_sizes, depths;
   uint32_t repetitions;
+  const char *shader_folder;
   dunlin_engine_options engine_options;
   dunlin_request_options request_options;
 
@@ -30,6 +31,8 @@ typedef struct cli {
   char *input; // of read_bytes and read_text
   size_t input_size;
   dunlin_tokens tokens;
+  unsigned shader_count;
+  int shader_errno;
   dunlin_error err;
 } cli;
 
@@ -60,6 +63,12 @@ typedef struct {
 // Ends the engine's profile of one test: prints it for --profile, and adds it to the trace for --trace.
 bool finish_profile(cli *c, profile *p, const char *test);
 bool close_profile(cli *c, profile *p, bool write);
+
+// ---- shaders.c ----
+
+// For --dump-shaders: makes the folder and sets the engine's option; ask afterwards whether all went well.
+bool start_shader_dump(cli *c, dunlin_engine_options *options);
+bool shaders_written(cli *c);
 
 // ---- io.c: files, the terminal, signals and the clock ----
 

@@ -85,6 +85,7 @@ static const option options[] = {
     {"--quant", NULL, "TYPE", LOADS | INFO, TEXT, ENGINE(quant), "quantize float weights to q4_0 or q8_0 at load"},
     {"--kv", NULL, "TYPE[,TYPE]", LOADS | INFO, TEXT, ENGINE(kv),
      "cached keys and values: f16, q8_0, q4_0, int8 or turbo4"},
+    {"--dump-shaders", NULL, "DIR", LOADS, TEXT, AT(shader_folder), "write the composed WGSL into a folder"},
 };
 
 // ---- Values. `name` is the option as the user spelt it. ----

@@ -28,7 +28,8 @@ bool open_engine(cli *c, uint64_t needed, uint64_t wanted) {
     return fail(c, "%" PRIu64 " tokens do not fit the context of %" PRIu32, needed, options.context);
   options.profile |= c->trace != NULL;
   options.progress.report = show_progress;
-  if (!(c->engine = dunlin_engine_open(c->model, &options, &c->err))) return false;
+  if (!start_shader_dump(c, &options)) return false;
+  if (!(c->engine = dunlin_engine_open(c->model, &options, &c->err)) || !shaders_written(c)) return false;
 
   dunlin_engine_describe(c->engine, &c->engine_info);
   if (c->engine_info.adapter.software)

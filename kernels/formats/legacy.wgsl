@@ -1,8 +1,8 @@
 // What Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0 share. A block of 32 in the file is an f16 scale, an f16 offset if OFFSETS,
 // a u32 of fifth bits if there are any, and the codes.
 
-fn affine(field: u32, common_field: u32) -> vec4f {
-  return unpack2x16float(field).xxyy;
+fn block_affine(block: Block) -> vec4f {
+  return unpack2x16float(block.field[0]).xxyy;
 }
 
 #if REPACKING

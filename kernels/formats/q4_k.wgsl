@@ -4,8 +4,9 @@
 #let ZERO = 0
 #let OFFSETS = 1
 
-fn affine(field: u32, common_field: u32) -> vec4f {
-  return (unpack2x16float(common_field) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxyy;
+fn block_affine(block: Block) -> vec4f {
+  let field = block.field[0];
+  return (unpack2x16float(block.common_field) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxyy;
 }
 
 #if REPACKING

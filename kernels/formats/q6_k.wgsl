@@ -4,9 +4,10 @@
 #let ZERO = 32
 #let OFFSETS = 0
 
-fn affine(field: u32, common_field: u32) -> vec4f {
+fn block_affine(block: Block) -> vec4f {
+  let field = block.field[0];
   let scales = vec2i(bitcast<i32>(field << 24), bitcast<i32>(field << 16)) >> vec2u(24);
-  return vec4f(vec2f(scales) * unpack2x16float(common_field).x, 0, 0);
+  return vec4f(vec2f(scales) * unpack2x16float(block.common_field).x, 0, 0);
 }
 
 #if REPACKING

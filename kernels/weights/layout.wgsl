@@ -3,25 +3,29 @@
 // Rows go in panels of 16, columns in blocks of 32. A panel is up to four planes, each ordered by block and then by
 // row, so that neighbouring threads read neighbouring bytes whether they walk along rows or columns:
 //   low     16-byte words: the values, the 8-bit codes, or the codes' low 4 bits (value i, then i + 16, in byte i)
-//   high    the further 1 or 2 bits of 5- and 6-bit codes
-//   field   FIELD_BYTES from which the format takes a block's scale
+//   high    the further 1 or 2 bits of 5- and 6-bit codes, or all of 2-bit ones
+//   field   FIELD_BYTES from which the format takes a block's scale; FIELD_SPAN blocks share one
 //   common  4 bytes that 8 blocks share, if COMMON
 //
-// A quantized format in formats/ sets ZERO and OFFSETS and gives affine(field, common): the scales of a block's first
+// A quantized format in formats/ sets ZERO and OFFSETS and gives block_affine(block): the scales of a block's first
 // and second half, then their offsets. A value is scale * (code - ZERO) + offset.
 
 #let BLOCKS = ceil_div(COLS, 32)
 #let QUANTIZED = BITS <= 8
-#let LOW_WORDS = max(BITS / 4, 1)
-#let HIGH_U32S = BITS < 8 ? BITS - 4 : 0
+#let LOW_WORDS = BITS / 4
+#let HIGH_U32S = BITS % 4
+#let FIELD_U32S = ceil_div(FIELD_BYTES, 4)
 // Where the planes start, and a panel's size, in u32.
 #let HIGH_AT = 64 * BLOCKS * LOW_WORDS
 #let FIELD_AT = HIGH_AT + 16 * BLOCKS * HIGH_U32S
-#let COMMON_AT = FIELD_AT + 4 * BLOCKS * FIELD_BYTES
+#let COMMON_AT = FIELD_AT + 4 * ceil_div(BLOCKS, FIELD_SPAN) * FIELD_BYTES
 #let PANEL_SIZE = COMMON_AT + 2 * BLOCKS * COMMON
 #default REPACKING = 0
+#default SCALE_BYTES = 2
 
-struct Block { low: array<vec4u, LOW_WORDS>, high: vec2u, field: u32, common_field: u32 }
+#let LOW_ROOM = max(LOW_WORDS, 1)
+#let FIELD_ROOM = max(FIELD_U32S, 1)
+struct Block { low: array<vec4u, LOW_ROOM>, high: vec2u, field: array<u32, FIELD_ROOM>, common_field: u32 }
 
 #include formats/FORMAT.wgsl
 
@@ -34,7 +38,7 @@ fn high_at(row: u32, block: u32, part: u32) -> u32 {
 }
 
 fn field_at(row: u32, block: u32) -> u32 {
-  return row / 16 * PANEL_SIZE + FIELD_AT + (block * 16 + row % 16) * FIELD_BYTES / 4;
+  return row / 16 * PANEL_SIZE + FIELD_AT + (block / FIELD_SPAN * 16 + row % 16) * FIELD_BYTES / 4;
 }
 
 fn common_at(row: u32, block: u32) -> u32 {
@@ -50,6 +54,8 @@ fn common_at(row: u32, block: u32) -> u32 {
   fn block_codes(block: Block, quad: u32) -> u32 {
     #if BITS == 8
       return block.low[quad / 4][quad % 4];
+    #elif BITS == 2
+      return (block.high[quad / 4] >> (quad % 4 * 2)) & 0x03030303;
     #else
       var codes = (block.low[0][quad % 4] >> (quad / 4 * 4)) & 0x0f0f0f0f;
       #if HIGH_U32S
@@ -61,15 +67,11 @@ fn common_at(row: u32, block: u32) -> u32 {
     #end
   }
 
-  fn block_affine(block: Block) -> vec4f {
-    return affine(block.field, block.common_field);
-  }
-
   fn block_values(block: Block, quad: u32) -> vec4f {
     let map = block_affine(block);
     let scale = map[quad / 4];
     let codes = floats_plus_1024(block_codes(block, quad) ^ SIGN);
-    #if OFFSETS
+    #if OFFSETS || SCALE_BYTES == 4
       return (codes - (1024 + ZERO)) * scale + map[2 + quad / 4];
     #else
       // Exact: the scale has at most 18 bits of mantissa, and 1024 + ZERO has at most 6.

@@ -15,8 +15,8 @@ fn load_block(row: u32, index: u32) -> Block {
   #unroll i HIGH_U32S
     block.high[i] = weight_fields[high_at(row, index, i)];
   #end
-  #if FIELD_BYTES
-    block.field = weight_fields[field_at(row, index)] >> (row * FIELD_BYTES % 4 * 8);
+  #unroll i FIELD_U32S
+    block.field[i] = weight_fields[field_at(row, index) + i] >> (row * FIELD_BYTES % 4 * 8);
   #end
   #if COMMON
     block.common_field = weight_fields[common_at(row, index)];

@@ -26,6 +26,8 @@ var<workgroup> squares: array<vec2f, THREADS>;
   fn add_codes(block: ptr<function, Block>, quad: u32, codes: u32) {
     #if BITS == 8
       (*block).low[quad / 4][quad % 4] = codes ^ SIGN;
+    #elif BITS == 2
+      (*block).high[quad / 4] |= codes << (quad % 4 * 2);
     #else
       (*block).low[0][quad % 4] |= (codes & 0x0f0f0f0f) << (quad / 4 * 4);
       #if HIGH_U32S
@@ -43,15 +45,17 @@ fn source_block(row: u32, index: u32) -> Block {
       spread = widen_spread(spread, source_quad(row, 32 * index + 4 * quad));
     }
     let scale = CODING##_scale(spread, 32);
-    block.field = pack2x16float(vec2f(scale, 0));
+    block.field[0] = pack2x16float(vec2f(scale, 0));
     #unroll quad 8
       add_codes(&block, quad, CODING##_encode(source_quad(row, 32 * index + 4 * quad) * reciprocal(scale)));
     #end
+  #elif FORMAT == "nbits"
+    block = nbits_block(row, index);
   #elif QUANTIZED
     #let PARTS = SOURCE_BLOCK / 32
     let at = (row * BLOCKS + index) / PARTS * SOURCE_BYTES;
     let fields = source_fields(at, index % PARTS);
-    block.field = fields.x;
+    block.field[0] = fields.x;
     block.common_field = fields.y;
     #unroll quad 8
       add_codes(&block, quad, source_codes(at, index % PARTS, quad));
@@ -93,9 +97,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       #unroll i HIGH_U32S
         weights[high_at(to + side, index, i)] = block.high[i];
       #end
-      #if FIELD_BYTES
-        fields = select(block.field, fields | (block.field << 16), FIELD_BYTES == 2 && side == 1);
-        weights[field_at(to + side, index)] = fields;
+      #unroll i FIELD_U32S
+        fields = select(block.field[i], fields | (block.field[i] << 16), FIELD_BYTES == 2 && side == 1);
+        if index % FIELD_SPAN == 0 {
+          weights[field_at(to + side, index) + i] = fields;
+        }
       #end
       #if COMMON
         if index % 8 == 0 {

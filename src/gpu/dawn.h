@@ -6,9 +6,25 @@
 
 #include "gpu/gpu.h"
 
+#define DN_STORAGE_USAGE (WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)
+
+struct dn_buffer {
+  dn_buffer *next;
+  WGPUBuffer handle;
+  dn_buffer_kind kind;
+  size_t size;
+  void *mapped;
+};
+
+struct dn_group {
+  dn_group *next;
+  WGPUBindGroup handle;
+};
+
 struct dn_gpu {
   WGPUInstance instance;
   WGPUDevice device;
+  bool borrowed; // the device is a host's
   WGPUQueue queue;
   WGPUCommandEncoder encoder;  // open between the first command and dn_gpu_submit
   WGPUComputePassEncoder pass; // open between dispatches
@@ -30,6 +46,8 @@ struct dn_gpu {
 
 static inline WGPUStringView dn_view(const char *text) { return (WGPUStringView){text, WGPU_STRLEN}; }
 
+void dn_gpu_describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps);
+void dn_gpu_take_limits(dn_caps *caps, const WGPULimits *limits);
 void dn_gpu_report(dn_gpu *gpu, dunlin_status status, const char *what, WGPUStringView detail);
 // Releases the buffers, pipelines and groups.
 void dn_gpu_release_objects(dn_gpu *gpu);

@@ -41,7 +41,13 @@ static void copy_view(char *to, size_t size, WGPUStringView from) {
   (void)snprintf(to, size, "%.*s", (int)DN_MIN(from.length, size), from.data ? from.data : "");
 }
 
-static void describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps) {
+void dn_gpu_take_limits(dn_caps *caps, const WGPULimits *limits) {
+  caps->max_threads = DN_MIN(limits->maxComputeInvocationsPerWorkgroup, limits->maxComputeWorkgroupSizeX);
+  caps->workgroup_memory = limits->maxComputeWorkgroupStorageSize;
+  caps->max_binding = DN_MIN(limits->maxStorageBufferBindingSize, limits->maxBufferSize);
+}
+
+void dn_gpu_describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps) {
   WGPUAdapterPropertiesSubgroupMatrixConfigs matrices = WGPU_ADAPTER_PROPERTIES_SUBGROUP_MATRIX_CONFIGS_INIT;
   WGPUAdapterPropertiesMemoryHeaps heaps = WGPU_ADAPTER_PROPERTIES_MEMORY_HEAPS_INIT;
   WGPUAdapterInfo info = WGPU_ADAPTER_INFO_INIT;
@@ -58,10 +64,8 @@ static void describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps) 
   *caps = (dn_caps){
       .packed_dot =
           wgpuInstanceHasWGSLLanguageFeature(instance, WGPUWGSLLanguageFeatureName_Packed4x8IntegerDotProduct),
-      .max_threads = DN_MIN(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX),
-      .workgroup_memory = limits.maxComputeWorkgroupStorageSize,
-      .max_binding = DN_MIN(limits.maxStorageBufferBindingSize, limits.maxBufferSize),
   };
+  dn_gpu_take_limits(caps, &limits);
   dunlin_adapter_info *out = &caps->adapter;
   copy_view(out->name, sizeof out->name, info.device);
   copy_view(out->vendor, sizeof out->vendor, info.vendor);
@@ -124,7 +128,7 @@ static void list_adapters(WGPUInstance instance, size_t most, adapter_list *list
     wait_for(instance, wgpuInstanceRequestAdapter(instance, &options, callback));
     if (!adapter) continue;
     dn_caps *caps = &list->caps[list->count];
-    describe(instance, adapter, caps);
+    dn_gpu_describe(instance, adapter, caps);
     bool wanted = caps->adapter.backend != NULL;
     for (size_t j = 0; j < list->count; j++) wanted &= strcmp(list->caps[j].adapter.name, caps->adapter.name) != 0;
     if (wanted)
@@ -219,8 +223,9 @@ static void open_device(dn_gpu *gpu, WGPUAdapter adapter, const dn_gpu_options *
   cache.dawnLoadCacheDataCallbackInfo = (WGPUDawnLoadCacheDataCallbackInfo){NULL, on_load, &gpu->store};
   cache.dawnStoreCacheDataCallbackInfo = (WGPUDawnStoreCacheDataCallbackInfo){NULL, on_store, &gpu->store};
   WGPUDawnTogglesDescriptor speed = first_toggles(options->checks ? FEATURE_TOGGLES : DN_COUNT(toggles));
-  speed.disabledToggles = (const char *[]){"timestamp_quantization", "vulkan_use_buffer_robust_access_2",
-    "vulkan_use_image_robust_access_2", "vulkan_use_cooperative_matrix_robust_access"};
+  speed.disabledToggles =
+      (const char *[]){"timestamp_quantization", "vulkan_use_buffer_robust_access_2",
+                       "vulkan_use_image_robust_access_2", "vulkan_use_cooperative_matrix_robust_access"};
   speed.disabledToggleCount = options->checks ? 1 : 4;
   if (gpu->store.load) speed.chain.next = &cache.chain;
 
@@ -262,7 +267,7 @@ void dn_gpu_close(dn_gpu *gpu) {
   dn_gpu_release_objects(gpu);
   if (gpu->device) {
     wgpuQueueRelease(gpu->queue);
-    wgpuDeviceDestroy(gpu->device);
+    if (!gpu->borrowed) wgpuDeviceDestroy(gpu->device);
     wgpuDeviceRelease(gpu->device);
   }
   if (gpu->instance) wgpuInstanceRelease(gpu->instance);

@@ -3,14 +3,6 @@
 
 #include "gpu/dawn.h"
 
-struct dn_buffer {
-  dn_buffer *next;
-  WGPUBuffer handle;
-  dn_buffer_kind kind;
-  size_t size;
-  void *mapped;
-};
-
 struct dn_pipeline {
   dn_pipeline *next;
   const char *label;
@@ -19,11 +11,6 @@ struct dn_pipeline {
   WGPUComputePipeline handle;
   WGPUFuture compiled;
   bool compiling;
-};
-
-struct dn_group {
-  dn_group *next;
-  WGPUBindGroup handle;
 };
 
 static void fail_allocation(dn_gpu *gpu) {
@@ -54,10 +41,9 @@ dn_slice dn_gpu_buffer(dn_gpu *gpu, dn_buffer_kind kind, uint64_t size) {
   dn_buffer *buffer = allocate(gpu, sizeof *buffer);
   if (!buffer) return (dn_slice){0};
   WGPUBufferDescriptor descriptor = {.size = size, .mappedAtCreation = kind == DN_BUFFER_UPLOAD};
-  descriptor.usage = kind == DN_BUFFER_UPLOAD ? WGPUBufferUsage_MapWrite | WGPUBufferUsage_CopySrc
-                     : kind == DN_BUFFER_READBACK
-                         ? WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst
-                         : WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst;
+  descriptor.usage = kind == DN_BUFFER_UPLOAD     ? WGPUBufferUsage_MapWrite | WGPUBufferUsage_CopySrc
+                     : kind == DN_BUFFER_READBACK ? WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst
+                                                  : DN_STORAGE_USAGE;
   *buffer = (dn_buffer){gpu->buffers, wgpuDeviceCreateBuffer(gpu->device, &descriptor), kind, (size_t)size};
   if (!buffer->handle) return fail_allocation(gpu), (dn_slice){0};
   gpu->buffers = buffer;
@@ -220,7 +206,10 @@ void dn_gpu_read_timers(dn_gpu *gpu, dn_slice readback, uint32_t count) {
 }
 
 static bool finished(dn_gpu *gpu, WGPUFuture future, uint64_t timeout) {
-  WGPUWaitStatus status = wgpuInstanceWaitAny(gpu->instance, 1, &(WGPUFutureWaitInfo){future}, timeout);
+  WGPUWaitStatus status;
+  do // a host's instance may not allow timed waits
+    status = wgpuInstanceWaitAny(gpu->instance, 1, &(WGPUFutureWaitInfo){future}, gpu->borrowed ? 0 : timeout);
+  while (timeout && status == WGPUWaitStatus_TimedOut);
   if (status == WGPUWaitStatus_Error) dn_gpu_report(gpu, DUNLIN_ERROR_GPU, "WebGPU error", dn_view("a wait failed"));
   return status != WGPUWaitStatus_TimedOut;
 }
@@ -254,7 +243,8 @@ void dn_gpu_release_objects(dn_gpu *gpu) {
   }
   if (gpu->timers) wgpuQuerySetRelease(gpu->timers);
   if (gpu->times) wgpuBufferRelease(gpu->times);
-  for (const dn_group *group = gpu->groups; group; group = group->next) wgpuBindGroupRelease(group->handle);
+  for (const dn_group *group = gpu->groups; group; group = group->next)
+    if (group->handle) wgpuBindGroupRelease(group->handle);
   for (const dn_pipeline *pipeline = gpu->pipelines; pipeline; pipeline = pipeline->next) {
     if (pipeline->compiling) finished(gpu, pipeline->compiled, UINT64_MAX);
     if (pipeline->handle) wgpuComputePipelineRelease(pipeline->handle);

@@ -9,6 +9,7 @@ typedef struct {
   dn_type quant; // DN_F32: none
   const dn_kv_type *k_type, *v_type;
   uint32_t context, chunk, sequences;
+  dunlin_shader_sink shaders;
 } dn_decoder_options;
 
 // The best tiles depend on the number of tokens, so there is a plan for each of a few ranges.

@@ -84,6 +84,8 @@ void dn_plan_bind(dn_plan *plan, const char *name, dn_slice slice) {
 static bool compile(dn_ops *ops, struct dn_kernel *kernel, const char *file, const dn_shader *shader) {
   if (shader->binding_count > DN_MAX_BINDINGS)
     return dn_fail(&ops->failure, DUNLIN_ERROR_GPU, "%s has too many buffers", file);
+  if (ops->shaders.receive) ops->shaders.receive(ops->shaders.user, file, kernel->key.data, shader->text.data);
+  if (!ops->gpu) return true;
   uint32_t writable = 0;
   for (uint32_t i = 0; i < shader->binding_count; i++) {
     const char *name = shader->bindings[i].name;
@@ -116,7 +118,7 @@ static const struct dn_kernel *find_kernel(dn_ops *ops, const char *file, dn_buf
 static void record(dn_plan *plan, const char *file, dn_launch launch) {
   dn_ops *ops = plan->ops;
   const struct dn_kernel *kernel = find_kernel(ops, file, &plan->constants);
-  if (!kernel) return;
+  if (!kernel || !ops->gpu) return;
   dn_slice slices[DN_MAX_BINDINGS] = {0};
   for (uint32_t i = 0; i < kernel->binding_count; i++) {
     for (size_t j = 0; j < plan->offered_count; j++)
@@ -132,7 +134,7 @@ static void record(dn_plan *plan, const char *file, dn_launch launch) {
 }
 
 void dn_plan_add(dn_plan *plan, const char *kernel, dn_launch launch) {
-  if (plan->ops->gpu && dn_ops_check(plan->ops, NULL)) record(plan, kernel, launch);
+  if ((plan->ops->gpu || plan->ops->shaders.receive) && dn_ops_check(plan->ops, NULL)) record(plan, kernel, launch);
   dn_buf_truncate(&plan->constants, 0);
   plan->offered_count = 0;
 }

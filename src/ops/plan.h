@@ -21,6 +21,7 @@ typedef struct {
   uint32_t shard_rows; // if not zero, a limit on rows in a shard, for checks
   dn_profile *profile; // NULL, or from malloc
   dunlin_error failure;
+  dunlin_shader_sink shaders; // works with no `gpu` too
 } dn_ops;
 
 void dn_ops_start(dn_ops *ops, dn_gpu *gpu, const dn_caps *caps);

@@ -15,10 +15,19 @@ typedef struct {
   uint32_t workgroups;
 } piece;
 
-void dn_upload_start(dn_uploader *uploader, dn_ops *ops) {
-  *uploader = (dn_uploader){{ops}};
+dn_nbits_row dn_nbits_row_of(const dn_matrix *matrix) {
+  dn_nbits n = matrix->nbits;
+  uint32_t blocks = DN_CEIL_DIV(matrix->cols, n.block), scales_at = n.block / 8 * n.bits * blocks;
+  uint32_t zeros_at = scales_at + DN_ROUND_UP(blocks * n.scale_bytes, 4);
+  return (dn_nbits_row){scales_at, zeros_at, zeros_at + n.zero_points * DN_CEIL_DIV(blocks * n.bits, 32) * 4};
+}
+
+void dn_upload_start(dn_uploader *uploader, dn_ops *ops) { dn_upload_start_small(uploader, ops, PIECE_BYTES); }
+
+void dn_upload_start_small(dn_uploader *uploader, dn_ops *ops, uint64_t bytes) {
+  *uploader = (dn_uploader){{ops}, .piece_bytes = (size_t)DN_MIN(bytes, PIECE_BYTES)};
   if (!ops->gpu) return;
-  uint64_t size = sizeof(piece_header) + PIECE_BYTES + 16; // repacking can read a word past the data
+  uint64_t size = sizeof(piece_header) + uploader->piece_bytes + 16; // repacking can read a word past the data
   for (size_t i = 0; i < DN_UPLOAD_BUFFERS; i++) uploader->staging[i] = dn_gpu_buffer(ops->gpu, DN_BUFFER_UPLOAD, size);
   uploader->piece = dn_gpu_buffer(ops->gpu, DN_BUFFER_STORAGE, size);
   uploader->ignored_lengths = dn_gpu_buffer(ops->gpu, DN_BUFFER_STORAGE, 16);
@@ -28,8 +37,13 @@ static void plan_repack(dn_uploader *uploader, const dn_upload *upload, uint32_t
   dn_plan *plan = &uploader->plan;
   dn_type from = upload->source.type, to = upload->matrix->type;
   dn_plan_shard(plan, upload->matrix, first_row);
-  dn_plan_set(plan, "SOURCE_BLOCK=%u SOURCE_BYTES=%u QUANTIZING=%d CODING=%s", dn_types[from].block,
-              dn_types[from].bytes, from != to, to == DN_Q4_0 ? "q4" : "q8");
+  if (upload->matrix->nbits.bits) {
+    dn_nbits_row row = dn_nbits_row_of(upload->matrix);
+    dn_plan_set(plan, "SOURCE_BYTES=%u SCALES_AT=%u ZEROS_AT=%u QUANTIZING=0", row.bytes, row.scales_at, row.zeros_at);
+  } else {
+    dn_plan_set(plan, "SOURCE_BLOCK=%u SOURCE_BYTES=%u QUANTIZING=%d CODING=%s", dn_types[from].block,
+                dn_types[from].bytes, from != to, to == DN_Q4_0 ? "q4" : "q8");
+  }
   dn_plan_bind(plan, "row_lengths", upload->row_lengths.buffer ? upload->row_lengths : uploader->ignored_lengths);
 }
 
@@ -40,8 +54,9 @@ void dn_upload_add(dn_uploader *uploader, const dn_upload *upload) {
   // A vector's "rows" are its values.
   uint32_t rows = matrix ? source->rows : source->rows * source->cols, step = upload->alternate ? 2 : 1;
   uint64_t row_bytes = matrix ? dn_row_bytes(source) : dn_types[source->type].bytes;
+  if (matrix && matrix->nbits.bits) row_bytes = dn_nbits_row_of(matrix).bytes;
   uint32_t granule = DN_MAX(upload->head_size, PANEL);
-  uint32_t most = (uint32_t)DN_MIN(PIECE_BYTES / row_bytes, PANEL * DN_MAX_WORKGROUPS) / granule * granule;
+  uint32_t most = (uint32_t)DN_MIN(uploader->piece_bytes / row_bytes, PANEL * DN_MAX_WORKGROUPS) / granule * granule;
   if (!most)
     dn_error_set(dn_ops_failure(plan->ops), DUNLIN_ERROR_UNSUPPORTED, "a matrix of %u columns is too wide",
                  source->cols);

@@ -17,17 +17,26 @@ typedef struct {
   uint32_t length_slot;            // ...as this f32
 } dn_upload;
 
+// A row of the source of an nbits matrix: its codes, then these, each from a multiple of four bytes.
+typedef struct {
+  uint32_t scales_at, zeros_at, bytes;
+} dn_nbits_row;
+
+dn_nbits_row dn_nbits_row_of(const dn_matrix *matrix);
+
 enum { DN_UPLOAD_BUFFERS = 3 };
 
 typedef struct {
   dn_plan plan; // a dispatch for each piece
   dn_buf pieces;
-  size_t next;
+  size_t next, piece_bytes;
   uint64_t bytes, bytes_done;
   dn_slice staging[DN_UPLOAD_BUFFERS], piece, ignored_lengths;
 } dn_uploader;
 
 void dn_upload_start(dn_uploader *uploader, dn_ops *ops);
+// The same with smaller buffers, where `bytes` are enough for a piece.
+void dn_upload_start_small(dn_uploader *uploader, dn_ops *ops, uint64_t bytes);
 void dn_upload_add(dn_uploader *uploader, const dn_upload *upload);
 // The range of the piece that many after the next, for a host that reads ahead. False past the last.
 bool dn_upload_peek(const dn_uploader *uploader, size_t ahead, dn_range *range);

@@ -1,0 +1,32 @@
+// --dump-shaders: a file for each shader that the engine composes.
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cli.h"
+
+// "matmul/vector.wgsl" becomes "007-matmul-vector.wgsl", with its constants in a comment.
+static void write_shader(void *user, const char *file, const char *constants, const char *wgsl) {
+  cli *c = user;
+  char path[4096];
+  int size = snprintf(path, sizeof path, "%s/%03u-%s", c->shader_folder, c->shader_count++, file);
+  FILE *to = NULL;
+  errno = ENAMETOOLONG;
+  if (size > 0 && (size_t)size < sizeof path) {
+    for (char *slash = path + size - strlen(file); (slash = strchr(slash, '/'));) *slash = '-';
+    to = fopen(path, "w");
+  }
+  bool written = to && fprintf(to, "// %s\n%s", constants, wgsl) > 0;
+  if ((to && fclose(to) != 0) || !written) c->shader_errno = errno;
+}
+
+bool start_shader_dump(cli *c, dunlin_engine_options *options) {
+  if (!c->shader_folder) return true;
+  options->shaders = (dunlin_shader_sink){write_shader, c};
+  if (mkdir(c->shader_folder, 0777) != 0 && errno != EEXIST) c->shader_errno = errno;
+  return shaders_written(c);
+}
+
+bool shaders_written(cli *c) {
+  return !c->shader_errno || fail(c, "cannot write shaders into %s: %s", c->shader_folder, strerror(c->shader_errno));
+}
