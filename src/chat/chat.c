@@ -2,33 +2,29 @@
 #include "chat/chat.h"
 
 #include "chat/jinja/operators.h"
+#include "chat/tools.h"
 #include "text/unicode.h"
 
-static jj_value field(jj *j, jj_value dict, const char *name) {
-  const jj_value *found = dict.kind == JJ_DICT ? jj_find(j, dict, jj_text(name)) : NULL;
-  return found ? *found : JJ_EMPTY(JJ_UNDEFINED);
-}
-
 static void set_default(jj *j, jj_value *dict, const char *name, jj_value value) {
-  if (field(j, *dict, name).kind == JJ_UNDEFINED) jj_set(j, dict, jj_text(name), value);
+  if (jj_field(j, *dict, name).kind == JJ_UNDEFINED) jj_set(j, dict, jj_text(name), value);
 }
 
 // Some templates build a control token from the role, as in '<|' + role + '|>', so the known roles count as the
 // template's own text. Any other stays marked: the role "end" makes no <|end|>.
 static void trust_role(jj *j, jj_value *message) {
   static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
-  jj_value role = field(j, *message, "role");
+  jj_value role = jj_field(j, *message, "role");
   for (size_t i = 0; i < DN_COUNT(roles); i++)
     if (jj_equal(j, role, jj_text(roles[i]))) jj_set(j, message, jj_text("role"), jj_text(roles[i]));
 }
 
 // Most templates take content only as a string.
 static void join_text_parts(jj *j, jj_value *message) {
-  jj_value parts = field(j, *message, "content"), text = JJ_EMPTY(JJ_STRING);
+  jj_value parts = jj_field(j, *message, "content"), text = JJ_EMPTY(JJ_STRING);
   if (parts.kind != JJ_LIST) return;
   for (size_t i = 0; i < parts.size; i++) {
-    jj_value more = field(j, parts.items[i], "text");
-    if (more.kind != JJ_STRING || !jj_equal(j, field(j, parts.items[i], "type"), jj_text("text"))) return;
+    jj_value more = jj_field(j, parts.items[i], "text");
+    if (more.kind != JJ_STRING || !jj_equal(j, jj_field(j, parts.items[i], "type"), jj_text("text"))) return;
     jj_append(j, &text, more);
   }
   jj_set(j, message, jj_text("content"), text);
@@ -36,9 +32,9 @@ static void join_text_parts(jj *j, jj_value *message) {
 
 // OpenAI's clients send a tool call's arguments as JSON text, and templates take them as an object.
 static void parse_tool_arguments(jj *j, jj_value message) {
-  jj_value calls = field(j, message, "tool_calls");
+  jj_value calls = jj_field(j, message, "tool_calls");
   for (size_t i = 0; calls.kind == JJ_LIST && i < calls.size; i++) {
-    jj_value function = field(j, calls.items[i], "function"), text = field(j, function, "arguments");
+    jj_value function = jj_field(j, calls.items[i], "function"), text = jj_field(j, function, "arguments");
     if (text.kind != JJ_STRING) continue;
     yyjson_read_err error;
     yyjson_doc *doc = yyjson_read_opts((char *)text.text, text.size, 0, NULL, &error);
@@ -54,7 +50,7 @@ static void parse_tool_arguments(jj *j, jj_value message) {
 static void alias_reasoning(jj *j, jj_value *message) {
   static const char *const names[] = {"reasoning_content", "thinking", "reasoning"};
   jj_value reasoning = JJ_EMPTY(JJ_UNDEFINED);
-  for (size_t i = 0; i < DN_COUNT(names) && !jj_given(reasoning); i++) reasoning = field(j, *message, names[i]);
+  for (size_t i = 0; i < DN_COUNT(names) && !jj_given(reasoning); i++) reasoning = jj_field(j, *message, names[i]);
   if (!jj_given(reasoning)) return;
   set_default(j, message, "thinking", reasoning);
   jj_set(j, message, jj_text("reasoning_content"), reasoning);
@@ -88,11 +84,12 @@ static void export_text(jj_value string, dn_chat_text *out) {
 }
 
 // Frees the interpreter.
-static bool render(jj *j, const dn_chat_template *chat, jj_value variables, dn_chat_text *out) {
-  jj_value messages = field(j, variables, "messages");
+static bool render(jj *j, const dn_chat_template *chat, jj_value variables, bool adapt, dn_chat_text *out) {
+  jj_value messages = jj_field(j, variables, "messages");
   if (messages.kind != JJ_LIST || !messages.size) jj_raise(j, "the conversation has no messages");
   if (!j->failed) {
     for (size_t i = 0; i < messages.size; i++) messages.items[i] = prepare_message(j, messages.items[i]);
+    if (adapt && !j->failed) dn_adapt_to_template(j, chat->source, &variables);
     set_default(j, &variables, "tools", JJ_EMPTY(JJ_NONE));
     set_default(j, &variables, "documents", JJ_EMPTY(JJ_NONE));
     set_default(j, &variables, "add_generation_prompt", jj_bool(true));
@@ -107,12 +104,33 @@ static bool render(jj *j, const dn_chat_template *chat, jj_value variables, dn_c
 
 bool dn_chat_render(const dn_chat_template *chat, yyjson_val *conversation, dn_chat_text *out, dunlin_error *err) {
   jj j = {.err = err, .now = chat->now};
-  return render(&j, chat, jj_from_json(&j, conversation), out);
+  return render(&j, chat, jj_from_json(&j, conversation), false, out);
+}
+
+bool dn_chat_render_request(const dn_chat_template *chat, yyjson_val *messages, yyjson_val *tools, yyjson_val *more,
+                            dn_chat_text *out, dunlin_error *err) {
+  jj j = {.err = err, .now = chat->now};
+  jj_value variables = more ? jj_from_json(&j, more) : JJ_EMPTY(JJ_DICT);
+  jj_set(&j, &variables, jj_text("messages"), jj_from_json(&j, messages));
+  jj_set(&j, &variables, jj_text("tools"), jj_from_json(&j, tools));
+  return render(&j, chat, variables, true, out);
 }
 
 void dn_chat_text_free(dn_chat_text *text) {
   dn_buf_free(&text->text);
   dn_buf_free(&text->plain);
+}
+
+dn_chat_template dn_chat_template_for(dn_str source, const dn_tokenizer *tokenizer, int64_t now) {
+  return (dn_chat_template){source, dn_token_bytes(tokenizer, dn_tokenizer_bos(tokenizer)),
+                            dn_token_bytes(tokenizer, dn_tokenizer_eos(tokenizer)), now};
+}
+
+// No BOS is added: the template writes one if the model wants it.
+bool dn_chat_encode(const dn_chat_text *text, const dn_tokenizer *tokenizer, dunlin_tokens *out, dunlin_error *err) {
+  dn_encode_options options = {
+      .control = true, .plain = (const dn_span *)text->plain.data, .plain_count = text->plain.size / sizeof(dn_span)};
+  return dn_encode(tokenizer, (dn_str){text->text.data, text->text.size}, &options, out, err);
 }
 
 bool dn_chat_prompt(dn_str source, const dn_tokenizer *tokenizer, const dunlin_message *messages, size_t count,
@@ -131,15 +149,9 @@ bool dn_chat_prompt(dn_str source, const dn_tokenizer *tokenizer, const dunlin_m
   }
   jj_push_pair(&j, &variables, jj_text("messages"), list);
 
-  dn_chat_template chat = {source, dn_token_bytes(tokenizer, dn_tokenizer_bos(tokenizer)),
-                           dn_token_bytes(tokenizer, dn_tokenizer_eos(tokenizer)), now};
+  dn_chat_template chat = dn_chat_template_for(source, tokenizer, now);
   dn_chat_text rendered = {0};
-  bool ok = render(&j, &chat, variables, &rendered);
-  // No BOS is added: the template writes one if the model wants it.
-  dn_encode_options options = {.control = true,
-                               .plain = (const dn_span *)rendered.plain.data,
-                               .plain_count = rendered.plain.size / sizeof(dn_span)};
-  ok = ok && dn_encode(tokenizer, (dn_str){rendered.text.data, rendered.text.size}, &options, out, err);
+  bool ok = render(&j, &chat, variables, false, &rendered) && dn_chat_encode(&rendered, tokenizer, out, err);
   dn_chat_text_free(&rendered);
   return ok;
 }

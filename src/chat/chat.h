@@ -16,6 +16,8 @@ typedef struct {
   int64_t now;
 } dn_chat_template;
 
+dn_chat_template dn_chat_template_for(dn_str source, const dn_tokenizer *tokenizer, int64_t now);
+
 // A rendered conversation. Start it as {0}.
 typedef struct {
   dn_buf text;
@@ -25,4 +27,9 @@ typedef struct {
 // Renders a JSON object of template variables: "messages" in OpenAI's shape, and perhaps "tools",
 // "add_generation_prompt" (true if left out) or a template's own, such as "enable_thinking".
 bool dn_chat_render(const dn_chat_template *chat, yyjson_val *conversation, dn_chat_text *out, dunlin_error *err);
+// Renders a client's request. Tools, calls and roles that the template does not know are rewritten: see chat/tools.h.
+// `tools` and `more`, an object of the template's own variables, may be NULL.
+bool dn_chat_render_request(const dn_chat_template *chat, yyjson_val *messages, yyjson_val *tools, yyjson_val *more,
+                            dn_chat_text *out, dunlin_error *err);
+bool dn_chat_encode(const dn_chat_text *text, const dn_tokenizer *tokenizer, dunlin_tokens *out, dunlin_error *err);
 void dn_chat_text_free(dn_chat_text *text);

@@ -140,6 +140,7 @@ static bool read_special_ids(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error 
   dn_tokenizer_end_replies_at(t, eot);
   dn_tokenizer_end_replies_at(t, eom);
   t->add_bos = flag(gguf, KEY("add_bos_token"), t->add_bos) && t->bos != DN_NO_TOKEN;
+  if (flag(gguf, KEY("add_eos_token"), false)) t->closing = t->eos;
   return true;
 }
 

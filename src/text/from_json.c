@@ -9,7 +9,8 @@
 typedef struct {
   dn_tokenizer *t;
   bool byte_level, metaspace; // the pre-tokenizer has had that step
-  dn_str first_token;         // what the post-processor puts before a text
+  dn_str first_token;         // what the post-processor puts before a text,
+  dn_str last_token;          // and after it
   dunlin_error *err;
 } reader;
 
@@ -116,19 +117,25 @@ static bool read_pre_tokenizer(reader *r, yyjson_val *step) {
   return unsupported(r, "pre-tokenizer", type, "");
 }
 
-// Tokens that a template puts after the text are ignored: a prompt is there to be continued.
+// The tokens that a part of a post-processor's template stands for.
+static yyjson_val *tokens_of(yyjson_val *step, yyjson_val *part) {
+  dn_str name = text_of(get(part, "id"));
+  return get(yyjson_obj_getn(get(step, "special_tokens"), name.data, name.size), "tokens");
+}
+
+// A token that the template puts after the text is only noted: a prompt is there to be continued.
 static bool read_post_processor(reader *r, yyjson_val *step) {
   dn_str type = text_of(get(step, "type"));
   if (dn_str_is(type, "ByteLevel")) return true; // it only trims offsets
   if (!dn_str_is(type, "TemplateProcessing")) return unsupported(r, "post-processor", type, "");
   yyjson_arr_iter parts = yyjson_arr_iter_with(get(step, "single"));
   for (yyjson_val *part; (part = get(yyjson_arr_iter_next(&parts), "SpecialToken"));) {
-    dn_str name = text_of(get(part, "id"));
-    yyjson_val *tokens = get(yyjson_obj_getn(get(step, "special_tokens"), name.data, name.size), "tokens");
+    yyjson_val *tokens = tokens_of(step, part);
     if (r->first_token.size || yyjson_arr_size(tokens) != 1)
       return unsupported(r, "post-processor", type, " unless it puts at most one token before the text");
     r->first_token = text_of(yyjson_arr_get_first(tokens));
   }
+  r->last_token = text_of(yyjson_arr_get_first(tokens_of(step, get(yyjson_arr_iter_next(&parts), "SpecialToken"))));
   return true;
 }
 
@@ -257,6 +264,8 @@ static bool read_special_ids(reader *r, yyjson_val *model, yyjson_val *config) {
       !find_field(r, config, "bos_token", &t->bos) || !find_named(r, "first token", r->first_token, &t->bos))
     return false;
   t->add_bos = flag(config, "add_bos_token", r->first_token.size) && t->bos != DN_NO_TOKEN;
+  if (flag(config, "add_eos_token", false)) t->closing = t->eos;
+  if (r->last_token.size) t->closing = dn_vocab_find(&t->vocab, r->last_token);
   dn_tokenizer_end_replies_at(t, t->eos);
   return true;
 }
@@ -286,11 +295,12 @@ static bool read_tokenizer(reader *r, yyjson_val *root, yyjson_val *config) {
 
 static yyjson_doc *parse(const char *name, dn_str json, dunlin_error *err) {
   yyjson_read_err failure;
-  yyjson_doc *doc = yyjson_read_opts((char *)json.data, json.size,
-                                     YYJSON_READ_ALLOW_BOM | YYJSON_READ_ALLOW_INF_AND_NAN, NULL, &failure);
+  size_t mark = json.size >= 3 && memcmp(json.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; // a byte order mark
+  yyjson_doc *doc =
+      yyjson_read_opts((char *)json.data + mark, json.size - mark, YYJSON_READ_ALLOW_INF_AND_NAN, NULL, &failure);
   if (!doc)
     dn_error_set(err, failure.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION ? DUNLIN_ERROR_MEMORY : DUNLIN_ERROR_FORMAT,
-                 "%s: %s at byte %zu", name, failure.msg, failure.pos);
+                 "%s: %s at byte %zu", name, failure.msg, mark + failure.pos);
   return doc;
 }
 

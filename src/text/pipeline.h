@@ -20,7 +20,7 @@ struct dn_tokenizer {
   dn_prefix prefix;
   dn_splitter splitter;
   dn_bpe bpe;
-  uint32_t bos, eos;
+  uint32_t bos, eos, closing;
   bool add_bos;
 };
 

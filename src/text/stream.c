@@ -30,8 +30,11 @@ static void add_byte(dn_text_stream *stream, uint8_t byte, dn_buf *out) {
   }
 }
 
+void dn_text_stream_add_bytes(dn_text_stream *stream, dn_str bytes, dn_buf *out) {
+  for (size_t i = 0; i < bytes.size; i++) add_byte(stream, (uint8_t)bytes.data[i], out);
+}
+
 void dn_text_stream_add(dn_text_stream *stream, const dn_tokenizer *tokenizer, uint32_t id, dn_buf *out) {
   if (id >= tokenizer->vocab.count || tokenizer->vocab.tokens[id].kind == DN_TOKEN_CONTROL) return;
-  dn_str bytes = dn_vocab_bytes(&tokenizer->vocab, id);
-  for (size_t i = 0; i < bytes.size; i++) add_byte(stream, (uint8_t)bytes.data[i], out);
+  dn_text_stream_add_bytes(stream, dn_vocab_bytes(&tokenizer->vocab, id), out);
 }

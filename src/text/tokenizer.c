@@ -13,7 +13,7 @@ static const char *const turn_ends[] = {
 dn_tokenizer *dn_tokenizer_new(dunlin_error *err) {
   dn_tokenizer *t = calloc(1, sizeof *t);
   if (t)
-    t->bos = t->eos = t->bpe.unknown = DN_NO_TOKEN;
+    t->bos = t->eos = t->closing = t->bpe.unknown = DN_NO_TOKEN;
   else
     (void)dn_out_of_memory(err);
   return t;
@@ -90,6 +90,7 @@ bool dn_tokenizer_finish(dn_tokenizer *tokenizer, dunlin_error *err) {
 uint32_t dn_tokenizer_size(const dn_tokenizer *tokenizer) { return tokenizer->vocab.count; }
 uint32_t dn_tokenizer_bos(const dn_tokenizer *tokenizer) { return tokenizer->bos; }
 uint32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer) { return tokenizer->eos; }
+uint32_t dn_tokenizer_closing(const dn_tokenizer *tokenizer) { return tokenizer->closing; }
 
 bool dn_token_ends_reply(const dn_tokenizer *tokenizer, uint32_t id) {
   return id < tokenizer->vocab.count && tokenizer->vocab.tokens[id].ends_reply;

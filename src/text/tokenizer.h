@@ -34,6 +34,8 @@ bool dn_encode(const dn_tokenizer *tokenizer, dn_str text, const dn_encode_optio
 uint32_t dn_tokenizer_size(const dn_tokenizer *tokenizer);
 uint32_t dn_tokenizer_bos(const dn_tokenizer *tokenizer); // or DN_NO_TOKEN
 uint32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer); // or DN_NO_TOKEN
+// What the model wants after a text that is whole, as for embedding it; or DN_NO_TOKEN.
+uint32_t dn_tokenizer_closing(const dn_tokenizer *tokenizer);
 // Whether the token ends a reply: the end of the sequence or of a turn.
 bool dn_token_ends_reply(const dn_tokenizer *tokenizer, uint32_t id);
 // The bytes that a token stands for, a control token's text included. Empty for an id past the vocabulary.
@@ -47,4 +49,5 @@ typedef struct {
 
 // Appends what `id` completes. Control tokens give nothing; bytes that can form no character give U+FFFD.
 void dn_text_stream_add(dn_text_stream *stream, const dn_tokenizer *tokenizer, uint32_t id, dn_buf *out);
+void dn_text_stream_add_bytes(dn_text_stream *stream, dn_str bytes, dn_buf *out);
 void dn_text_stream_end(dn_text_stream *stream, dn_buf *out);

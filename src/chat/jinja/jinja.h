@@ -125,3 +125,5 @@ void jj_push_pair(jj *j, jj_value *dict, jj_value key, jj_value value);
 void jj_set(jj *j, jj_value *dict, jj_value key, jj_value value);
 // The value for a key, or NULL.
 jj_value *jj_find(jj *j, jj_value dict, jj_value key);
+// The same by name. Undefined if it is missing or `dict` is no dict.
+jj_value jj_field(jj *j, jj_value dict, const char *name);

@@ -113,6 +113,11 @@ jj_value *jj_find(jj *j, jj_value dict, jj_value key) {
   return NULL;
 }
 
+jj_value jj_field(jj *j, jj_value dict, const char *name) {
+  const jj_value *found = dict.kind == JJ_DICT ? jj_find(j, dict, jj_text(name)) : NULL;
+  return found ? *found : JJ_EMPTY(JJ_UNDEFINED);
+}
+
 void jj_set(jj *j, jj_value *dict, jj_value key, jj_value value) {
   jj_value *slot = jj_find(j, *dict, key);
   if (slot)

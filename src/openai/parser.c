@@ -1,0 +1,241 @@
+#include "openai/parser.h"
+
+#include <string.h>
+
+// No marker, here or among the tool formats, holds its own first byte twice. So where a match fails, only the latest
+// byte can start another.
+static const dn_thought_markers thoughts[] = {{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}};
+
+enum { MAX_BARE_NAME = 256 }; // bytes from the opening marker to the arguments
+
+static bool among(char c, const char *set) { return c && strchr(set, c); }
+static bool is_space(char c) { return among(c, " \t\r\n"); }
+
+static bool ends_with(dn_str text, const char *end) {
+  size_t size = strlen(end);
+  return text.size >= size && memcmp(text.data + text.size - size, end, size) == 0;
+}
+
+static dn_str trimmed(dn_str text) {
+  while (text.size && is_space(text.data[text.size - 1])) text.size--;
+  return text;
+}
+
+const dn_thought_markers *dn_thought_opened_by(dn_str prompt) {
+  for (size_t i = 0; i < DN_COUNT(thoughts); i++)
+    if (ends_with(trimmed(prompt), thoughts[i].open)) return &thoughts[i];
+  return NULL;
+}
+
+bool dn_parser_wants(const dn_parser *p, dn_str control) {
+  const dn_tool_format *f = p->syntax->format;
+  for (size_t i = 0; i < DN_COUNT(thoughts); i++)
+    if (dn_str_is(control, thoughts[i].open) || dn_str_is(control, thoughts[i].close)) return true;
+  return f && (dn_str_is(control, f->open) || (f->close && dn_str_is(control, f->close)) ||
+               (f->bare_name && (dn_str_is(control, f->before_arguments) || dn_str_is(control, "[CALL_ID]"))));
+}
+
+// ---- What is held ----
+
+static dn_str tail(const dn_parser *p) { return (dn_str){p->held.data + p->lead, p->held.size - p->lead}; }
+
+static void drop(dn_parser *p, dn_parser_state next) {
+  dn_buf_truncate(&p->held, p->lead = 0);
+  p->state = next;
+  p->trim = true;
+}
+
+// It was only text.
+static void release(dn_parser *p) {
+  size_t start = 0;
+  while (p->trim && start < p->held.size && is_space(p->held.data[start])) start++;
+  bool thinking = p->state == DN_IN_THOUGHT, empty = start == p->held.size;
+  if (!empty) dn_buf_add(thinking ? &p->reasoning : &p->content, p->held.data + start, p->held.size - start);
+  bool trim = p->trim && empty;
+  drop(p, thinking ? DN_IN_THOUGHT : DN_IN_CONTENT);
+  p->trim = trim;
+}
+
+static void step(dn_parser *p, char c);
+
+static void release_and_retry(dn_parser *p, char latest) {
+  dn_buf_truncate(&p->held, p->held.size - 1);
+  release(p);
+  step(p, latest);
+}
+
+// ---- Calls ----
+
+static bool begin_call(dn_parser *p, dn_str name, dn_str arguments, dn_parser_state next) {
+  for (size_t i = 0; i < p->syntax->tool_count; i++) {
+    if (!dn_str_equal(name, p->syntax->tools[i])) continue;
+    dn_tool_call call = {p->syntax->tools[i], {p->arguments.size, p->arguments.size + arguments.size}};
+    dn_buf_add(&p->arguments, arguments.data, arguments.size);
+    dn_buf_add(&p->calls, &call, sizeof call);
+    drop(p, next);
+    return true;
+  }
+  return false;
+}
+
+static dn_str text_of(yyjson_val *value) {
+  return yyjson_is_str(value) ? (dn_str){yyjson_get_str(value), yyjson_get_len(value)} : dn_str_of("");
+}
+
+// Reads the held object as a call. One that is `open` has just begun an inner object, and is closed for the reading: if
+// it has its name by then and that object is its arguments, these can stream.
+static bool read_call(dn_parser *p, bool open) {
+  if (open) dn_put(&p->held, "}}");
+  yyjson_read_err error;
+  yyjson_doc *doc = yyjson_read_opts(p->held.data + p->lead, p->held.size - p->lead, 0, NULL, &error);
+  p->held.failed |= !doc && error.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION;
+  if (open && !p->held.failed) dn_buf_truncate(&p->held, p->held.size - 2);
+  yyjson_val *call = yyjson_doc_get_root(doc), *arguments = yyjson_obj_get(call, "arguments");
+  if (!arguments) arguments = yyjson_obj_get(call, "parameters");
+  dn_str name = text_of(yyjson_obj_get(call, "name"));
+  dn_buf json = {0};
+  if (yyjson_is_obj(arguments))
+    dn_put_value(&json, arguments);
+  else if (yyjson_is_str(arguments))
+    dn_buf_add(&json, yyjson_get_str(arguments), yyjson_get_len(arguments));
+  else if (yyjson_obj_size(call) == 1)
+    dn_put(&json, "{}");
+  bool ok = open ? yyjson_is_obj(arguments) && begin_call(p, name, dn_str_of("{"), DN_IN_ARGUMENTS)
+                 : json.size && begin_call(p, name, (dn_str){json.data, json.size}, DN_AFTER_CALL);
+  p->held.failed |= json.failed;
+  dn_buf_free(&json);
+  yyjson_doc_free(doc);
+  return ok;
+}
+
+static void begin_object(dn_parser *p) {
+  p->state = DN_IN_OBJECT;
+  p->scan = (dn_json_scan){.depth = 1};
+  p->tried = false;
+}
+
+static void in_object(dn_parser *p, char c) {
+  dn_json_step(&p->scan, c);
+  if (c == '{' && !p->scan.in_string && !p->tried) p->tried = !read_call(p, true);
+  if (!p->scan.depth && !read_call(p, false)) release(p);
+}
+
+static void in_call(dn_parser *p, char c) {
+  bool bare = p->syntax->format->bare_name;
+  dn_json_step(&p->scan, c);
+  if (p->state == DN_IN_ARGUMENTS) {
+    dn_buf_add(&p->arguments, &c, 1);
+    ((dn_tool_call *)p->calls.data)[dn_call_count(p) - 1].arguments.end = p->arguments.size;
+    if (p->scan.depth == !bare) p->state = DN_IN_CALL_END;
+  }
+  if (!p->scan.depth) p->state = bare ? DN_IN_CONTENT : DN_AFTER_CALL;
+}
+
+// NAME[ARGS]{ or NAME[CALL_ID]ID[ARGS]{
+static void in_bare_name(dn_parser *p, char c) {
+  dn_str text = tail(p);
+  if (c != '{' && text.size < MAX_BARE_NAME && (unsigned char)c < 0x80) return;
+  p->scan = (dn_json_scan){.depth = 1};
+  if (c != '{' || !ends_with(trimmed((dn_str){text.data, text.size - 1}), p->syntax->format->before_arguments) ||
+      !begin_call(p, (dn_str){text.data, strcspn(text.data, "[")}, dn_str_of("{"), DN_IN_ARGUMENTS))
+    release(p);
+}
+
+// Calls may stand in a JSON list, in any format.
+static void around_call(dn_parser *p, char c) {
+  if (is_space(c) || among(c, p->state == DN_BEFORE_CALL ? "[" : ",;]")) {
+    p->lead++;
+  } else if (c == '{') {
+    begin_object(p);
+  } else if (p->state == DN_BEFORE_CALL) {
+    release_and_retry(p, c);
+  } else {
+    drop(p, DN_IN_CONTENT);
+    step(p, c);
+  }
+}
+
+// ---- Text ----
+
+// Whether the tail is the marker or the start of it. `whole` says which.
+static bool starts(const dn_parser *p, const char *marker, bool *whole) {
+  dn_str text = tail(p);
+  *whole = marker && dn_str_is(text, marker);
+  return marker && text.size <= strlen(marker) && memcmp(text.data, marker, text.size) == 0;
+}
+
+static bool at_thought(dn_parser *p) {
+  bool whole;
+  for (size_t i = 0; i < DN_COUNT(thoughts); i++) {
+    if (!starts(p, thoughts[i].open, &whole)) continue;
+    p->thought = &thoughts[i];
+    if (whole) drop(p, DN_IN_THOUGHT);
+    return true;
+  }
+  p->state = DN_IN_CONTENT;
+  return false;
+}
+
+static bool at_marker(dn_parser *p) {
+  const dn_tool_format *f = p->syntax->format;
+  bool whole, thinking = p->state == DN_IN_THOUGHT;
+  if (starts(p, thinking ? p->thought->close : dn_call_count(p) ? f->close : NULL, &whole)) {
+    if (whole) drop(p, DN_IN_CONTENT);
+    return true;
+  }
+  if (thinking || !f) return false;
+  if (f->unmarked && !p->content.size && dn_str_is(tail(p), "{")) return begin_object(p), true;
+  if (!starts(p, f->open, &whole)) return false;
+  if (whole) p->state = DN_BEFORE_CALL, p->lead = p->held.size;
+  return true;
+}
+
+static void in_text(dn_parser *p, char c) {
+  size_t size = tail(p).size;
+  if (size == 1 && is_space(c) && (p->state != DN_IN_CONTENT || p->syntax->format))
+    p->lead++;
+  else if ((p->state == DN_AT_START && at_thought(p)) || at_marker(p))
+    return;
+  else if (size == 1)
+    release(p);
+  else
+    release_and_retry(p, c);
+}
+
+static void step(dn_parser *p, char c) {
+  if (p->state == DN_IN_ARGUMENTS || p->state == DN_IN_CALL_END) {
+    in_call(p, c);
+    return;
+  }
+  dn_buf_add(&p->held, &c, 1);
+  if (p->held.failed) return;
+  if (p->state == DN_IN_OBJECT)
+    in_object(p, c);
+  else if (p->state == DN_BEFORE_CALL && p->syntax->format->bare_name)
+    in_bare_name(p, c);
+  else if (p->state == DN_BEFORE_CALL || p->state == DN_AFTER_CALL)
+    around_call(p, c);
+  else
+    in_text(p, c);
+}
+
+void dn_parser_add(dn_parser *p, dn_str text) {
+  if (p->state == DN_AT_START && (p->thought = p->syntax->thought)) drop(p, DN_IN_THOUGHT);
+  for (size_t i = 0; i < text.size && !dn_parser_failed(p); i++) step(p, text.data[i]);
+}
+
+void dn_parser_end(dn_parser *p) {
+  if (p->state != DN_AFTER_CALL) release(p);
+}
+
+bool dn_parser_failed(const dn_parser *p) {
+  return p->reasoning.failed || p->content.failed || p->arguments.failed || p->calls.failed || p->held.failed;
+}
+
+void dn_parser_free(dn_parser *p) {
+  dn_buf_free(&p->reasoning);
+  dn_buf_free(&p->content);
+  dn_buf_free(&p->arguments);
+  dn_buf_free(&p->calls);
+  dn_buf_free(&p->held);
+}
