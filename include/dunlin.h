@@ -268,6 +268,7 @@ typedef struct {
 } dunlin_constraint;
 
 #define DUNLIN_MAX_TOP_LOGPROBS 20
+#define DUNLIN_MAX_BIASES 4096
 
 // The library copies what it needs of these.
 typedef struct {

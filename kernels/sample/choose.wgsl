@@ -25,9 +25,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     states[group.y] = State(best, min(depth(row.floor, 0), BINS * BINS - 1), 0, 0);
   #end
   if (row.inverse_temperature != 0) == (DRAW == 1) {
-    let id = select(best.id, NOT_A_NUMBER, states[group.y].best.id == NOT_A_NUMBER);
+    let likeliest = states[group.y].best;
+    var id = select(best.id, NOTHING_ALLOWED, likeliest.logit <= LOWEST);
+    id = select(id, NOT_A_NUMBER, likeliest.id == NOT_A_NUMBER);
     latest[row.slot] = id;
-    if penalized(row) && id != NOT_A_NUMBER {
+    if penalized(row) && id < VOCABULARY {
       counts[row.slot * STRIDE + id] += 2;
     }
   }

@@ -3,6 +3,7 @@
 //   scan, choose              applies penalties and temperature, and finds the best logit. Greedy sampling ends here.
 //   histogram, narrow         twice for top-k and twice for top-p: finds the least logit that is kept.
 //   scan, choose with DRAW    adds Gumbel noise to the logits that are kept: the best is then a fair sample.
+// Steps with biases or masks run sample/adjust.wgsl first; those with log-probabilities, sample/rank.wgsl around it all.
 
 #let THREADS = 256
 #let BINS = 2048
@@ -19,7 +20,14 @@ struct State {
 }
 
 const LOWEST = -1e30f;
-const NOT_A_NUMBER = 0x7fffffffu; // in place of a token
+const MINUS_INFINITY = 0xff800000u;
+// In place of a token:
+const NOT_A_NUMBER = 0x7fffffffu;
+const NOTHING_ALLOWED = 0x7ffffffeu;
+
+fn is_finite(bits: u32) -> bool {
+  return (bits & 0x7f800000) != 0x7f800000;
+}
 
 // How far a logit lies below the best, in steps of 2^-17, as two digits of BINS. Beyond 32 no token has a chance.
 fn depth(logit: f32, best: f32) -> u32 {

@@ -38,18 +38,18 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     #else
       // Minus infinity is a mask; any other value that is not finite is a fault. Shaders may assume there are none.
       let bits = bitcast<u32>(logit);
-      let finite = (bits & 0x7f800000) != 0x7f800000;
+      let finite = is_finite(bits);
       logit = select(LOWEST, logit, finite);
-      if penalized(row) && counts[row.slot * STRIDE + id] != 0 {
+      if finite && penalized(row) && counts[row.slot * STRIDE + id] != 0 {
         let in_reply = f32(counts[row.slot * STRIDE + id] / 2);
         logit = select(logit * row.repeat_penalty, logit / row.repeat_penalty, logit > 0);
         logit -= min(in_reply, 1) * row.presence_penalty + in_reply * row.frequency_penalty;
       }
       if row.inverse_temperature != 0 {
-        logit = max(logit * row.inverse_temperature, LOWEST);
+        logit = select(LOWEST, clamp(logit * row.inverse_temperature, LOWEST, -LOWEST), finite);
         logits[group.y * STRIDE + id] = logit;
       }
-      best = better(best, Best(logit, select(NOT_A_NUMBER, id, finite || bits == 0xff800000), 1));
+      best = better(best, Best(logit, select(NOT_A_NUMBER, id, finite || bits == MINUS_INFINITY), 1));
     #end
   }
   best = best_of(thread, best);

@@ -45,8 +45,33 @@ bool dn_resolve_options(const dunlin_model *model, const dunlin_engine_options *
          (out->v_type = kv_type(dn_str_of(comma ? comma + 1 : kv), err));
 }
 
-bool dunlin_memory_needed(const dunlin_model *model, const dunlin_engine_options *options, dunlin_memory *memory,
-                          dunlin_error *err) {
+// A draft serves one request at a time, as far as its own context reaches.
+static bool resolve_draft(const dunlin_model *model, const dunlin_engine_options *options, uint32_t context,
+                          dn_decoder_options *out, dunlin_error *err) {
+  const dunlin_model *draft = options->draft;
+  dunlin_engine_options own = *options;
+  own.context = DN_MIN(context, draft->description.max_context);
+  own.sequences = 1;
+  if (!dn_resolve_options(draft, &own, out, err)) return false;
+  uint32_t size = model->description.vocabulary, draft_size = draft->description.vocabulary;
+  if (!model->tokenizer || !draft->tokenizer)
+    return size == draft_size ||
+           dn_fail(err, DUNLIN_ERROR_ARGUMENT, "the draft model has %u tokens, but the model has %u", draft_size, size);
+  // Sizes of one family differ in padding, and in how many control tokens they define.
+  for (uint32_t id = 0; id < DN_MIN(size, draft_size); id++) {
+    dn_str ours = dn_token_bytes(model->tokenizer, id), theirs = dn_token_bytes(draft->tokenizer, id);
+    if (ours.size && theirs.size && !dn_str_equal(ours, theirs))
+      return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "the draft model has another vocabulary: token %u differs", id);
+  }
+  return true;
+}
+
+static void add_memory(dunlin_memory *sum, dunlin_memory more) {
+  *sum = (dunlin_memory){sum->weights + more.weights, sum->cache + more.cache, sum->scratch + more.scratch};
+}
+
+static bool add_needs(const dunlin_model *model, const dn_decoder_options *options, dunlin_memory *memory,
+                      dunlin_error *err) {
   // The GPU that takes the most scratch.
   static const dn_caps largest = {
       .adapter = {.name = "NVIDIA H100", .vendor = "nvidia", .kind = "discrete", .subgroup_max = 32},
@@ -57,13 +82,21 @@ bool dunlin_memory_needed(const dunlin_model *model, const dunlin_engine_options
       .workgroup_memory = 49152,
       .max_binding = 1U << 31,
   };
-  dn_decoder_options resolved;
-  if (!dn_resolve_options(model, options ? options : &(dunlin_engine_options){0}, &resolved, err)) return false;
   dn_decoder decoder;
-  bool ok = dn_decoder_create(&decoder, NULL, &largest, &model->description, &resolved, err);
-  *memory = decoder.memory;
+  bool ok = dn_decoder_create(&decoder, NULL, &largest, &model->description, options, err);
+  add_memory(memory, decoder.memory);
   dn_decoder_free(&decoder);
   return ok;
+}
+
+bool dunlin_memory_needed(const dunlin_model *model, const dunlin_engine_options *given, dunlin_memory *memory,
+                          dunlin_error *err) {
+  dunlin_engine_options options = given ? *given : (dunlin_engine_options){0};
+  dn_decoder_options resolved;
+  *memory = (dunlin_memory){0};
+  if (!dn_resolve_options(model, &options, &resolved, err) || !add_needs(model, &resolved, memory, err)) return false;
+  return !options.draft || (resolve_draft(model, &options, resolved.context, &resolved, err) &&
+                            add_needs(options.draft, &resolved, memory, err));
 }
 
 static bool stops_at(const void *model, uint32_t id) { return dn_model_stops_at(model, id); }
@@ -79,8 +112,18 @@ dunlin_engine *dn_engine_for(const dunlin_model *model, dn_gpu *gpu, const dn_de
   return NULL;
 }
 
+bool dn_engine_speculate(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err) {
+  dn_engine *core = &engine->core;
+  dn_decoder_options resolved;
+  core->speculator.lookup = options->lookup;
+  return !options->draft || (resolve_draft(engine->model, options, core->decoder.options.context, &resolved, err) &&
+                             dn_engine_add_draft(core, &options->draft->description, &resolved, err));
+}
+
 void dn_engine_release(dunlin_engine *engine) {
-  if (engine) dn_engine_free(&engine->core);
+  if (!engine) return;
+  dn_engine_free(&engine->core);
+  dn_lexicon_free(engine->lexicon);
   free(engine);
 }
 
@@ -100,10 +143,26 @@ void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *inf
       .cache_bytes_per_token = head_bytes * d->kv_heads * d->layer_count,
       .flops_per_pair = 4ULL * d->head_size * d->heads * d->layer_count,
   };
+  if (engine->core.speculator.draft) add_memory(&info->memory, engine->core.speculator.draft->memory);
   const dn_plan *plan = dn_plan_for(&decoder->body, 1);
   for (size_t i = 0; i < dn_plan_size(plan); i++) {
     if (dn_plan_at(plan, i)->launch.attends) continue;
     info->weight_bytes_per_token += dn_plan_at(plan, i)->launch.bytes;
     info->flops_per_token += dn_plan_at(plan, i)->launch.flops;
   }
+}
+
+void dunlin_engine_statistics(const dunlin_engine *engine, dunlin_statistics *statistics) {
+  const dn_scheduler *scheduler = &engine->core.scheduler;
+  *statistics = engine->core.totals;
+  for (const dn_job *job = scheduler->jobs; job; job = job->next)
+    ++*(job->slot ? &statistics->running : &statistics->waiting);
+  statistics->pages = scheduler->pages.count;
+  statistics->page_tokens = DN_PAGE_TOKENS;
+  statistics->pages_used = scheduler->pages.count - scheduler->pages.idle;
+  statistics->pages_cached = scheduler->pages.cached;
+  statistics->steps_ahead = engine->core.pacer.depth;
+  statistics->prompt_tokens = scheduler->prompt_tokens;
+  statistics->cached_tokens = scheduler->cached_tokens;
+  statistics->preemptions = scheduler->preemptions;
 }

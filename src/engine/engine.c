@@ -1,4 +1,9 @@
+// Making an engine, and letting generations in.
 #include "engine/engine.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 static unsigned long long megabytes(uint64_t bytes) { return DN_CEIL_DIV(bytes, 1000000); }
 
@@ -12,14 +17,16 @@ static bool refuse(const dn_decoder *sized, const char *reason, dunlin_error *er
       sized->options.context, megabytes(m->cache), megabytes(m->scratch), reason);
 }
 
+// `taken` bytes of the GPU's memory are in use already.
 static bool create_decoder(dn_decoder *decoder, dn_gpu *gpu, const dn_description *description,
-                           const dn_decoder_options *options, dunlin_error *err) {
+                           const dn_decoder_options *options, uint64_t taken, dunlin_error *err) {
   const dn_caps *caps = dn_gpu_caps(gpu);
   dn_decoder sized;
   dunlin_error failure = {0}, reason;
   bool ok = dn_decoder_create(&sized, NULL, caps, description, options, &failure);
-  if (caps->adapter.memory && sized.ops.allocated > caps->adapter.memory) {
-    dn_error_set(&reason, DUNLIN_OK, "and there are %llu MB", megabytes(caps->adapter.memory));
+  if (caps->adapter.memory && sized.ops.allocated + taken > caps->adapter.memory) {
+    dn_error_set(&reason, DUNLIN_OK, "and there are %llu MB",
+                 megabytes(caps->adapter.memory - DN_MIN(taken, caps->adapter.memory)));
     ok = refuse(&sized, reason.message, &failure);
   } else if (!(ok && dn_decoder_create(decoder, gpu, caps, description, options, &failure))) {
     dn_error_set(&reason, DUNLIN_OK, "but %s", failure.message);
@@ -34,25 +41,40 @@ bool dn_engine_create(dn_engine *engine, dn_gpu *gpu, const dn_description *desc
                       const dn_decoder_options *options, dn_stop_rule stop_rule, dunlin_error *err) {
   *engine = (dn_engine){.stop_rule = stop_rule};
   dn_decoder *decoder = &engine->decoder;
-  if (!create_decoder(decoder, gpu, description, options, err)) return false;
+  if (!create_decoder(decoder, gpu, description, options, 0, err)) return false;
   dn_ops *ops = &decoder->ops;
   uint32_t slots = options->sequences;
   engine->runs = dn_ops_alloc(ops, slots, sizeof *engine->runs);
-  engine->flights = dn_ops_alloc(ops, ops->tuning.steps_in_flight, sizeof *engine->flights);
-  for (uint32_t i = 0; engine->flights && i < ops->tuning.steps_in_flight; i++)
-    engine->flights[i] = (dn_flight){dn_gpu_buffer(gpu, DN_BUFFER_READBACK, slots * sizeof(uint32_t)),
-                                     dn_ops_alloc(ops, slots, sizeof(dn_generation *))};
+  engine->extras = dn_ops_alloc(ops, decoder->step.limits.rows, sizeof *engine->extras);
+  for (size_t i = 0; i < DN_MAX_FLIGHTS; i++) engine->flights[i].tickets = dn_ops_alloc(ops, slots, sizeof(dn_ticket));
+  engine->pacer = (dn_pacer){ops->tuning.steps_in_flight, ops->tuning.steps_in_flight};
+  dn_pooler_create(&engine->pooler, &decoder->step, decoder->residual, decoder->weights.output_gains,
+                   description->width, description->norm_epsilon);
   dn_scheduler_limits limits = {options->context, decoder->options.chunk, slots, description->rotary.long_after};
   return dn_ops_check(ops, err) && dn_scheduler_create(&engine->scheduler, limits, err);
 }
 
+bool dn_engine_add_draft(dn_engine *engine, const dn_description *description, const dn_decoder_options *options,
+                         dunlin_error *err) {
+  dn_speculator *s = &engine->speculator;
+  dn_ops *ops = &engine->decoder.ops;
+  uint32_t pages = DN_CEIL_DIV(options->context, DN_PAGE_TOKENS);
+  s->draft = dn_ops_alloc(ops, 1, sizeof *s->draft);
+  s->pages = dn_ops_alloc(ops, pages, sizeof *s->pages);
+  if (!s->draft || !s->pages) return dn_out_of_memory(err);
+  for (uint32_t i = 0; i < pages; i++) s->pages[i] = i;
+  return create_decoder(s->draft, ops->gpu, description, options, ops->allocated, err);
+}
+
 void dn_engine_free(dn_engine *engine) {
+  if (engine->speculator.draft) dn_decoder_free(engine->speculator.draft);
+  dunlin_tokens_free(&engine->speculator.seen);
   dn_scheduler_free(&engine->scheduler);
+  dn_pooler_free(&engine->pooler);
   dn_decoder_free(&engine->decoder);
 }
 
-bool dn_engine_loaded(dn_engine *engine) {
-  dn_decoder *decoder = &engine->decoder;
+bool dn_decoder_loaded(dn_decoder *decoder) {
   if (!dn_upload_done(&decoder->uploader) || !dn_ops_compiled(&decoder->ops)) return false;
   dn_upload_end(&decoder->uploader);
   return true;
@@ -88,96 +110,62 @@ static bool check_sampling(const dunlin_sampling *s, dunlin_error *err) {
   return true;
 }
 
+static int by_token(const void *a, const void *b) {
+  uint32_t first = ((const dunlin_bias *)a)->token, second = ((const dunlin_bias *)b)->token;
+  return (first > second) - (first < second);
+}
+
+// Gives `to` its own sorted copy.
+static bool copy_biases(dunlin_request_options *to, const dunlin_bias *from, uint32_t vocabulary, dunlin_error *err) {
+  size_t count = to->bias_count;
+  if (!count) return true;
+  if (count > DUNLIN_MAX_BIASES)
+    return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "%zu logit biases are more than the limit of %d", count,
+                   DUNLIN_MAX_BIASES);
+  dunlin_bias *biases = malloc(count * sizeof *biases);
+  if (!biases) return dn_out_of_memory(err);
+  to->biases = memcpy(biases, from, count * sizeof *biases);
+  qsort(biases, count, sizeof *biases, by_token);
+  for (const dunlin_bias *b = biases; b < biases + count; b++) {
+    const char *fault = b->token >= vocabulary                  ? "is outside the vocabulary"
+                        : b > biases && b[-1].token == b->token ? "is given twice"
+                        : !(fabsf(b->bias) <= 1000 || b->bias == -INFINITY)
+                            ? "must be from -1000 to 1000, or minus infinity"
+                            : NULL;
+    if (fault) return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "the logit bias of token %u %s", b->token, fault);
+  }
+  return true;
+}
+
 bool dn_engine_begin(dn_engine *engine, dn_generation *generation, const uint32_t *prompt, size_t count,
                      const dunlin_request_options *options, dunlin_error *err) {
   if (!check_sampling(&options->sampling, err) || !dn_engine_accepts(engine, prompt, count, err)) return false;
+  if (options->top_logprobs > DUNLIN_MAX_TOP_LOGPROBS)
+    return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "top_logprobs is %u, but must be from 0 to %d", options->top_logprobs,
+                   DUNLIN_MAX_TOP_LOGPROBS);
+  dunlin_request_options *own = &generation->options;
+  *own = *options;
+  own->biases = NULL;
+  own->constraint = (dunlin_constraint){0};
+  own->logprobs |= own->top_logprobs != 0;
+  if (!copy_biases(own, options->biases, engine->decoder.description->vocabulary, err)) return false;
+
   dn_job *job = &generation->job;
   size_t room = engine->decoder.options.context + 1 - count; // the last token is sampled but never computed
-  *job = (dn_job){{0}, count, count + (options->max_tokens ? DN_MIN(options->max_tokens, room) : room), *options};
+  *job = (dn_job){{0},
+                  count,
+                  count + (options->max_tokens ? DN_MIN(options->max_tokens, room) : room),
+                  generation->pooling == DUNLIN_POOL_MEAN};
   for (size_t i = 0; i < count; i++)
     if (!dn_tokens_add(&job->tokens, prompt[i])) return dn_out_of_memory(err);
   dn_scheduler_add(&engine->scheduler, job);
   return true;
 }
 
-static void stop(dn_engine *engine, dn_generation *generation) {
-  dn_scheduler_remove(&engine->scheduler, &generation->job);
-  for (uint32_t i = 0; i < engine->decoder.ops.tuning.steps_in_flight; i++)
-    for (uint32_t slot = 0; slot < engine->scheduler.limits.slots; slot++)
-      if (engine->flights[i].generations[slot] == generation) engine->flights[i].generations[slot] = NULL;
-}
-
 void dn_engine_end(dn_engine *engine, dn_generation *generation) {
-  stop(engine, generation);
+  dn_engine_stop(engine, generation);
   dunlin_tokens_free(&generation->job.tokens);
-}
-
-static void receive(dn_engine *engine, dn_generation *generation, uint32_t id) {
-  dn_job *job = &generation->job;
-  job->pending--;
-  if (id >= engine->decoder.description->vocabulary)
-    dn_error_set(&generation->failure, DUNLIN_ERROR_FORMAT,
-                 "the model's logits are not finite: its weights may be damaged");
-  else if (!dn_tokens_add(&job->tokens, id))
-    (void)dn_out_of_memory(&generation->failure);
-  else if (!job->options.ignore_eos && engine->stop_rule.stops_at(engine->stop_rule.model, id))
-    generation->finish = DUNLIN_FINISH_STOP;
-  else if (job->tokens.count - job->prompt == job->options.max_tokens)
-    generation->finish = DUNLIN_FINISH_LENGTH;
-  else if (job->tokens.count == job->limit)
-    generation->finish = DUNLIN_FINISH_CONTEXT;
-  if (generation->finish || generation->failure.status) stop(engine, generation);
-}
-
-static bool land(dn_engine *engine) {
-  dn_flight *flight = &engine->flights[engine->first_flight];
-  const uint32_t *ids = engine->flight_count ? dn_gpu_mapped(flight->readback.buffer) : NULL;
-  if (!ids) return false;
-  for (uint32_t slot = 0; slot < engine->scheduler.limits.slots; slot++) {
-    if (flight->generations[slot]) receive(engine, flight->generations[slot], ids[slot]);
-    flight->generations[slot] = NULL;
-  }
-  dn_gpu_unmap(flight->readback.buffer);
-  engine->first_flight = (engine->first_flight + 1) % engine->decoder.ops.tuning.steps_in_flight;
-  engine->flight_count--;
-  return true;
-}
-
-static void add_run(dn_decoder *decoder, const dn_run *run) {
-  const dn_job *job = run->job;
-  const dunlin_sampling *sampling = &job->options.sampling;
-  uint32_t fed = DN_FED + run->slot;
-  const uint32_t *ids = run->position < job->tokens.count ? job->tokens.ids + run->position : &fed;
-  dn_decoder_add_run(decoder, job->slot->pages, run->position, ids, run->count, run->length);
-  if (run->samples) dn_step_add_row(&decoder->step, decoder->step.shape.counts[DN_TOKENS] - 1, run->slot, sampling);
-  if (run->first_sample && (sampling->repeat_penalty || sampling->presence_penalty || sampling->frequency_penalty))
-    dn_sampler_remember(&decoder->sampler, run->slot, job->tokens.ids, job->prompt, job->tokens.count);
-}
-
-static bool take_off(dn_engine *engine) {
-  dn_decoder *decoder = &engine->decoder;
-  uint32_t most = decoder->ops.tuning.steps_in_flight;
-  uint32_t count = engine->flight_count < most ? dn_schedule(&engine->scheduler, engine->runs) : 0;
-  if (!count) return false;
-  dn_flight *flight = &engine->flights[(engine->first_flight + engine->flight_count++) % most];
-  dn_step_clear(&decoder->step);
-  for (const dn_run *run = engine->runs; run < engine->runs + count; run++) {
-    add_run(decoder, run);
-    if (run->samples) flight->generations[run->slot] = (dn_generation *)run->job;
-  }
-  dn_decoder_run_body(decoder);
-  if (decoder->step.shape.counts[DN_ROWS]) {
-    dn_decoder_run_head(decoder);
-    dn_plan_encode(&decoder->sampler.plan, &decoder->step.shape);
-  }
-  dn_profile_end_step(decoder->ops.profile);
-  dn_gpu_read(decoder->ops.gpu, flight->readback, decoder->sampler.latest);
-  return true;
-}
-
-bool dn_engine_advance(dn_engine *engine, dunlin_error *err) {
-  dn_gpu_poll(engine->decoder.ops.gpu);
-  while (dn_ops_check(&engine->decoder.ops, err))
-    if (!land(engine) && !take_off(engine)) return true;
-  return false;
+  free((void *)generation->options.biases);
+  dn_buf_free(&generation->reports);
+  dn_buf_free(&generation->embedding);
 }

@@ -15,6 +15,7 @@ void dn_evaluation_request(dn_engine *engine, dn_evaluation *e) {
   dn_decoder *decoder = &engine->decoder;
   dn_step *step = &decoder->step;
   dn_gpu *gpu = decoder->ops.gpu;
+  if (engine->held) dn_engine_advance(engine, NULL); // a cancelled request may have left a step half encoded
   if (!engine->logits.buffer)
     engine->logits =
         dn_gpu_buffer(gpu, DN_BUFFER_READBACK, sizeof(float) * step->limits.rows * decoder->sampler.stride);

@@ -1,6 +1,7 @@
 #include "engine/scheduler.h"
 
-#include <string.h>
+// While replies are under way, prompts get this share of a step, though no fewer tokens than the second.
+enum { PROMPT_SHARE = 4, MIN_PROMPT_TOKENS = 64 };
 
 static uint32_t pages_for(size_t tokens) { return (uint32_t)DN_CEIL_DIV(tokens, DN_PAGE_TOKENS); }
 
@@ -14,35 +15,80 @@ bool dn_scheduler_create(dn_scheduler *s, dn_scheduler_limits limits, dunlin_err
   *s = (dn_scheduler){limits};
   uint32_t pages = pages_for(limits.context);
   s->slots = dn_arena_alloc(&s->arena, limits.slots, sizeof *s->slots);
-  s->free_pages = dn_arena_alloc(&s->arena, pages, sizeof *s->free_pages);
-  if (!s->slots || !s->free_pages) return dn_out_of_memory(err);
-  for (dn_slot *slot = s->slots; slot < s->slots + limits.slots; slot++) {
-    slot->ids = dn_arena_alloc(&s->arena, limits.context, sizeof *slot->ids);
-    slot->pages = dn_arena_alloc(&s->arena, pages, sizeof *slot->pages);
-    if (!slot->ids || !slot->pages) return dn_out_of_memory(err);
-  }
-  while (s->free_count < pages) {
-    s->free_pages[s->free_count] = pages - 1 - s->free_count;
-    s->free_count++;
-  }
+  if (!s->slots || !dn_pages_create(&s->pages, &s->arena, pages)) return dn_out_of_memory(err);
+  for (dn_slot *slot = s->slots; slot < s->slots + limits.slots; slot++)
+    if (!(slot->pages = dn_arena_alloc(&s->arena, pages, sizeof *slot->pages))) return dn_out_of_memory(err);
   return true;
 }
 
 void dn_scheduler_free(dn_scheduler *s) { dn_arena_free(&s->arena); }
 
-static void keep_pages(dn_scheduler *s, dn_slot *slot, uint32_t count) {
-  while (slot->page_count > count) s->free_pages[s->free_count++] = slot->pages[--slot->page_count];
-  slot->computed = DN_MIN(slot->computed, count * DN_PAGE_TOKENS);
+// ---- A slot's pages ----
+
+static dn_page *page_at(const dn_scheduler *s, const dn_slot *slot, uint32_t i) {
+  return s->pages.all + slot->pages[i];
 }
 
-// Positions that were computed from pending tokens are forgotten.
+static void append(const dn_scheduler *s, dn_slot *slot, const dn_page *page) {
+  slot->pages[slot->page_count++] = (uint32_t)(page - s->pages.all);
+}
+
+// Where the slot's first unpublished page belongs in the tree, and its ids.
+static dn_page *parent_of(const dn_scheduler *s, const dn_slot *slot) {
+  return slot->published ? page_at(s, slot, slot->published - 1) : &s->pages.roots[slot->past_switch];
+}
+
+static const uint32_t *ids_of(const dn_slot *slot) { return slot->job->tokens.ids + slot->published * DN_PAGE_TOKENS; }
+
+// Publishes the pages that the slot has filled, and trades its own for those that the tree has. That skips ahead in a
+// prompt, though never over the last token, whose logits are needed.
+static void share(dn_scheduler *s, dn_slot *slot) {
+  const dn_job *job = slot->job;
+  for (uint32_t end; (end = (slot->published + 1) * DN_PAGE_TOKENS) <= job->tokens.count; slot->published++) {
+    bool filled = end <= slot->computed;
+    if (!filled && (job->whole || end == job->tokens.count)) return;
+    dn_page *twin = dn_page_find(parent_of(s, slot), ids_of(slot), DN_PAGE_TOKENS);
+    if (!twin && !filled) return;
+    if (!twin) {
+      dn_page_publish(page_at(s, slot, slot->published), parent_of(s, slot), ids_of(slot), DN_PAGE_TOKENS);
+      continue;
+    }
+    dn_page_hold(&s->pages, twin);
+    if (slot->published < slot->page_count)
+      dn_page_drop(&s->pages, page_at(s, slot, slot->published));
+    else
+      slot->page_count++;
+    slot->pages[slot->published] = (uint32_t)(twin - s->pages.all);
+    slot->found += filled ? 0 : end - slot->computed;
+    slot->computed = DN_MAX(slot->computed, end);
+  }
+}
+
+// After the whole pages, a slot goes on writing in an idle one that starts like the rest of its prompt.
+static void take_over(dn_scheduler *s, dn_slot *slot) {
+  uint32_t rest = slot->job->whole ? 0 : (uint32_t)slot->job->tokens.count - 1 - slot->computed, common;
+  dn_page *page = dn_page_find_leaf(parent_of(s, slot), ids_of(slot), rest, &common);
+  if (page) append(s, slot, dn_page_take(&s->pages, page));
+  slot->computed += common;
+  slot->found += common;
+}
+
+// Leaves the slot's pages to the cache. Positions that were computed from pending tokens are forgotten.
+static void empty(dn_scheduler *s, dn_slot *slot) {
+  slot->computed = (uint32_t)DN_MIN(slot->computed, slot->job->tokens.count);
+  share(s, slot);
+  uint32_t rest = slot->computed - slot->published * DN_PAGE_TOKENS;
+  if (rest && !dn_page_find(parent_of(s, slot), ids_of(slot), rest))
+    dn_page_publish(page_at(s, slot, slot->published), parent_of(s, slot), ids_of(slot), rest);
+  while (slot->page_count) dn_page_drop(&s->pages, page_at(s, slot, --slot->page_count));
+  slot->computed = slot->found = slot->published = 0;
+}
+
+// ---- Jobs ----
+
 static void release(dn_scheduler *s, dn_job *job) {
-  dn_slot *slot = job->slot;
-  slot->computed = (uint32_t)DN_MIN(slot->computed, job->tokens.count);
-  memcpy(slot->ids, job->tokens.ids, slot->computed * sizeof *slot->ids);
-  keep_pages(s, slot, pages_for(slot->computed));
-  slot->released = ++s->releases;
-  slot->job = NULL;
+  empty(s, job->slot);
+  job->slot->job = NULL;
   job->slot = NULL;
 }
 
@@ -59,100 +105,103 @@ void dn_scheduler_remove(dn_scheduler *s, dn_job *job) {
   if (*link) *link = job->next;
 }
 
-// Frees a page: the last of the slot that has been idle longest, or else by making the youngest job wait again.
-static void reclaim(dn_scheduler *s) {
-  dn_slot *stalest = NULL;
-  for (dn_slot *slot = s->slots; slot < s->slots + s->limits.slots; slot++)
-    if (!slot->job && slot->page_count && (!stalest || slot->released < stalest->released)) stalest = slot;
-  dn_job *youngest = NULL;
-  for (dn_job *job = s->jobs; job; job = job->next)
-    if (job->slot) youngest = job;
-  if (stalest)
-    keep_pages(s, stalest, stalest->page_count - 1);
-  else if (youngest)
-    release(s, youngest);
-}
-
-// Gives a running job pages for all its tokens. If it is the youngest and there are none, it loses its slot.
-static void grow(dn_scheduler *s, dn_job *job) {
-  while (job->slot && job->slot->page_count < pages_for(length_of(job)))
-    if (s->free_count)
-      job->slot->pages[job->slot->page_count++] = s->free_pages[--s->free_count];
-    else
-      reclaim(s);
-}
-
-// The last token is always computed again, for its logits.
-static uint32_t reusable(const dn_scheduler *s, const dn_slot *slot, const dn_job *job) {
-  if (slot->past_switch != past_switch(s, job->tokens.count)) return 0;
-  uint32_t count = 0;
-  while (count < slot->computed && count + 1 < job->tokens.count && slot->ids[count] == job->tokens.ids[count]) count++;
-  return count;
-}
-
 static bool admit(dn_scheduler *s, dn_job *job) {
-  dn_slot *best = NULL;
-  uint32_t most = 0, available = s->free_count;
-  for (dn_slot *slot = s->slots; slot < s->slots + s->limits.slots; slot++) {
-    if (slot->job) continue;
-    available += slot->page_count;
-    uint32_t count = reusable(s, slot, job);
-    if (best && (count < most || (count == most && slot->released >= best->released))) continue;
-    best = slot;
-    most = count;
-  }
-  if (!best || job->pending || available < pages_for(job->tokens.count)) return false;
-  best->job = job;
-  best->computed = most;
-  best->past_switch = past_switch(s, job->tokens.count);
-  keep_pages(s, best, pages_for(most));
-  job->slot = best;
-  if (!job->started) job->cached = most;
-  job->started = true;
+  dn_slot *slot = s->slots;
+  while (slot < s->slots + s->limits.slots && slot->job) slot++;
+  if (slot == s->slots + s->limits.slots || job->pending) return false;
+  slot->job = job;
+  slot->past_switch = past_switch(s, job->tokens.count);
+  job->slot = slot;
   job->sampled = false;
+  share(s, slot);
+  if (slot->page_count + s->pages.idle < pages_for(job->tokens.count)) return release(s, job), false;
+  take_over(s, slot);
   return true;
 }
 
-// How many of its tokens a job could compute now.
-static uint32_t ready(const dn_scheduler *s, dn_job *job) {
-  size_t length = length_of(job);
-  if (!job->slot || length >= job->limit) return 0;
-  if (job->slot->past_switch != past_switch(s, length)) {
-    if (job->pending) return 0; // computing it all again takes every id
-    job->slot->past_switch = true;
-    job->slot->computed = 0;
+// Gives a running job pages for so many tokens. If there are none, the youngest job loses its slot: maybe this one.
+static void grow(dn_scheduler *s, dn_job *job, size_t length) {
+  while (job->slot && job->slot->page_count < pages_for(length)) {
+    if (s->pages.idle) {
+      append(s, job->slot, dn_page_take(&s->pages, NULL));
+      continue;
+    }
+    dn_job *youngest = job;
+    while (youngest->next && youngest->next->slot) youngest = youngest->next;
+    release(s, youngest);
+    s->preemptions++;
   }
+}
+
+static void prepare(dn_scheduler *s, dn_job *job) {
+  dn_slot *slot = job->slot;
+  size_t length = length_of(job);
+  if (slot->past_switch != past_switch(s, length) && !job->pending) { // computing it all again takes every id
+    empty(s, slot);
+    slot->past_switch = true;
+  }
+  share(s, slot);
+  if (length < job->limit) grow(s, job, length);
+}
+
+// How many of its tokens a running job could compute now.
+static uint32_t ready(const dn_scheduler *s, const dn_job *job) {
+  size_t length = length_of(job);
+  if (length >= job->limit || job->guessing || job->slot->past_switch != past_switch(s, length)) return 0;
   return (uint32_t)(length - job->slot->computed);
 }
 
-uint32_t dn_schedule(dn_scheduler *s, dn_run *runs) {
-  for (dn_job *job = s->jobs; job && (job->slot || admit(s, job)); job = job->next)
-    if (length_of(job) < job->limit) grow(s, job);
+static void commit(dn_scheduler *s, const dn_run *run) {
+  dn_job *job = run->job;
+  job->slot->computed += run->count;
+  if (!run->samples) return;
+  if (!job->started) {
+    job->cached = job->slot->found;
+    s->cached_tokens += job->cached;
+    s->prompt_tokens += job->prompt;
+  }
+  job->pending++;
+  job->started = job->sampled = true;
+  job->guessing = run->guesses;
+}
 
+static void add_guesses(dn_scheduler *s, dn_run *run, uint32_t guesses) {
+  size_t longest = run->job->limit - 1;
+  if (s->limits.long_after && !past_switch(s, run->length)) longest = DN_MIN(longest, s->limits.long_after);
+  run->guesses = (uint32_t)DN_MIN(DN_MIN(guesses, s->limits.chunk - 1), longest - run->length);
+  grow(s, run->job, run->length + run->guesses);
+}
+
+uint32_t dn_schedule(dn_scheduler *s, dn_run *runs, uint32_t guesses) {
+  for (dn_job *job = s->jobs; job && (job->slot || admit(s, job)); job = job->next) {
+    prepare(s, job);
+    if (!job->slot) break;
+  }
   // Single tokens go first, so that a long prompt does not stall the replies under way.
   uint32_t count = 0, room = s->limits.chunk;
-  for (int prompts = 0; prompts < 2; prompts++)
-    for (dn_job *job = s->jobs; job && room; job = job->next) {
-      uint32_t wanted = ready(s, job), taken = DN_MIN(wanted, room);
+  for (int prompts = 0; prompts < 2; prompts++) {
+    if (count) room = DN_MIN(room, DN_MAX(s->limits.chunk / PROMPT_SHARE, MIN_PROMPT_TOKENS + count) - count);
+    for (dn_job *job = s->jobs; job && job->slot && room; job = job->next) {
+      uint32_t wanted = ready(s, job), taken = DN_MIN(wanted, room), slot = (uint32_t)(job->slot - s->slots);
       if (!wanted || (wanted > 1) != prompts) continue;
-      runs[count++] = (dn_run){job,
-                               (uint32_t)(job->slot - s->slots),
-                               job->slot->computed,
-                               taken,
-                               length_of(job),
-                               taken == wanted,
-                               taken == wanted && !job->sampled};
+      bool samples = taken == wanted;
+      runs[count++] =
+          (dn_run){job, slot, job->slot->computed, taken, length_of(job), samples, samples && !job->sampled};
       room -= taken;
     }
-  for (const dn_run *run = runs; run < runs + count; run++) {
-    run->job->slot->computed += run->count;
-    run->job->pending += run->samples;
-    run->job->sampled |= run->samples;
   }
+  if (guesses && count && !s->jobs->next && !s->jobs->pending && ready(s, s->jobs) == 1) add_guesses(s, runs, guesses);
+  for (const dn_run *run = runs; run < runs + count; run++) commit(s, run);
   return count;
 }
 
+void dn_job_confirm(dn_job *job) {
+  job->slot->computed++; // the oldest job never loses its slot
+  job->pending++;
+}
+
 const uint32_t *dn_scheduler_lend_pages(dn_scheduler *s) {
-  for (dn_slot *slot = s->slots; slot < s->slots + s->limits.slots; slot++) keep_pages(s, slot, 0);
-  return s->free_pages;
+  if (s->pages.cached) dn_pages_clear(&s->pages);
+  for (uint32_t i = 0; i < s->pages.count; i++) s->slots->pages[i] = i;
+  return s->slots->pages;
 }

@@ -1,10 +1,11 @@
 // Decides which tokens of which generations go into each step, and which KV pages they use. It knows no GPU.
 //
 // Steps are planned ahead of their results: a job's sampled tokens are *pending* until they reach the host.
-// A job runs in a slot. When it ends, the slot keeps its pages, so a later prompt that starts the same way reuses them.
+// The oldest jobs run, each in a slot. Jobs that start alike share whole pages, and pages outlast their jobs as a
+// cache. When pages run out, the youngest job waits again, and later computes what the cache has lost by then.
 #pragma once
 
-#include "ops/step.h"
+#include "engine/pages.h"
 
 typedef struct dn_slot dn_slot;
 
@@ -13,10 +14,11 @@ typedef struct dn_job {
   dunlin_tokens tokens; // the prompt, then the reply so far
   size_t prompt;
   size_t limit; // most tokens in all; at most one more than the context
-  dunlin_request_options options;
+  bool whole;   // it must compute every position itself
   uint32_t pending;
-  size_t cached;         // tokens that it found in its first slot
-  bool started, sampled; // ever; and since it got its slot
+  bool guessing;         // the pending token is followed by guesses, so nothing can be planned after it
+  size_t cached;         // prompt tokens that it did not compute
+  bool started, sampled; // it has sampled: ever, and since it got its slot
   dn_slot *slot;         // NULL while it waits
   struct dn_job *next;
 } dn_job;
@@ -24,10 +26,10 @@ typedef struct dn_job {
 struct dn_slot {
   dn_job *job;
   uint32_t computed; // positions whose keys and values are in the pages, or will be
+  uint32_t found;    // those that came from the cache
   bool past_switch;  // they are of LongRoPE's second regime
-  uint32_t *ids;     // of those positions, while there is no job
   uint32_t *pages, page_count;
-  uint64_t released; // when, by the scheduler's count
+  uint32_t published; // the first so many
 };
 
 typedef struct {
@@ -39,9 +41,9 @@ typedef struct {
   dn_scheduler_limits limits;
   dn_arena arena;
   dn_slot *slots;
-  uint32_t *free_pages, free_count;
+  dn_pages pages;
   dn_job *jobs; // oldest first
-  uint64_t releases;
+  uint64_t prompt_tokens, cached_tokens, preemptions;
 } dn_scheduler;
 
 // A job's share of a step. Past the tokens that the job has, it is the one last sampled.
@@ -51,6 +53,7 @@ typedef struct {
   size_t length; // of the whole sequence
   bool samples;
   bool first_sample; // since it got this slot
+  uint32_t guesses;  // how many tokens the caller may add
 } dn_run;
 
 bool dn_scheduler_create(dn_scheduler *scheduler, dn_scheduler_limits limits, dunlin_error *err);
@@ -60,6 +63,9 @@ void dn_scheduler_add(dn_scheduler *scheduler, dn_job *job);
 // Ends a job, if it has not ended. Steps in flight may still write its pages, but they do so before any later step.
 void dn_scheduler_remove(dn_scheduler *scheduler, dn_job *job);
 // Plans the next step, with at most one run for each slot, and returns how many. Zero: results must come first.
-uint32_t dn_schedule(dn_scheduler *scheduler, dn_run *runs);
+// A job that is alone, and has only its last token to compute, gets room for up to so many `guesses`.
+uint32_t dn_schedule(dn_scheduler *scheduler, dn_run *runs, uint32_t guesses);
+// The token that the job has just received was guessed right: it is computed, and the one after it is pending.
+void dn_job_confirm(dn_job *job);
 // Empties the cache, which must have no jobs, and lends all its pages until the next one.
 const uint32_t *dn_scheduler_lend_pages(dn_scheduler *scheduler);

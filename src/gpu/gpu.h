@@ -106,3 +106,5 @@ void dn_gpu_read_timers(dn_gpu *gpu, dn_slice readback, uint32_t count);
 void dn_gpu_poll(dn_gpu *gpu);
 // Blocks until at least one has finished, if any is outstanding.
 void dn_gpu_wait(dn_gpu *gpu);
+// The same for maps alone, and for no longer than this.
+void dn_gpu_wait_for(dn_gpu *gpu, uint64_t nanoseconds);

@@ -237,6 +237,8 @@ void dn_gpu_wait(dn_gpu *gpu) {
   if (oldest) finished(gpu, oldest->compiled, UINT64_MAX);
 }
 
+void dn_gpu_wait_for(dn_gpu *gpu, uint64_t nanoseconds) { finish_oldest_map(gpu, nanoseconds); }
+
 void dn_gpu_release_objects(dn_gpu *gpu) {
   dn_gpu_submit(gpu);
   while (finish_oldest_map(gpu, UINT64_MAX)) { // callbacks hold pointers to the handles

@@ -33,6 +33,7 @@ typedef struct {
   dn_step step;
   dn_attention attention;
   dn_sampler sampler;
+  dn_slice residual; // [token][padded width]: after the body, what the final norm takes
   dn_plans body; // from ids to the last residual
   dn_plans head; // from there to the logits of the step's rows
 } dn_decoder;

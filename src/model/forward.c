@@ -173,7 +173,7 @@ void dn_record_forward(dn_decoder *decoder) {
   uint32_t chunk = decoder->options.chunk;
   recorder r = {decoder, decoder->description, dn_token_room(chunk)};
   uint64_t row_bytes = 4ULL * dn_padded(r.d->width);
-  r.residual = dn_ops_buffer(ops, r.room * row_bytes);
+  decoder->residual = r.residual = dn_ops_buffer(ops, r.room * row_bytes);
   if (chunk > DN_VECTOR_TOKENS) r.room = DN_MAX(r.room, ops->tuning.chunk / 2);
   r.parts = dn_ops_buffer(ops, r.room * row_bytes);
   r.qkv = dn_ops_buffer(ops, 4ULL * r.room * decoder->weights.qkv_width);

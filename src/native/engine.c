@@ -1,27 +1,43 @@
 // The calls that wait: they drive the core with reads from files and with dn_gpu_wait.
-#include "api/engine.h"
+#include "native/engine.h"
+
+#include <time.h>
 
 #include "native/files.h"
 #include "native/gpu.h"
 #include "native/os.h"
 
-static bool load_weights(dunlin_engine *engine, dunlin_progress progress, dunlin_error *err) {
-  dn_decoder *decoder = &engine->core.decoder;
+static double seconds_now(void) {
+  struct timespec now = {0};
+  (void)timespec_get(&now, TIME_UTC);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static bool load_weights(dn_decoder *decoder, const dunlin_model *model, dunlin_progress progress, dunlin_error *err) {
+  dn_gpu *gpu = decoder->ops.gpu;
   dn_uploader *uploader = &decoder->uploader;
-  for (; dn_ops_check(&decoder->ops, err); dn_gpu_poll(engine->gpu)) {
+  for (; dn_ops_check(&decoder->ops, err); dn_gpu_poll(gpu)) {
     dn_range range;
     void *to = dn_upload_next(uploader, &range);
     if (to) {
-      if (!dn_files_read(engine->model->files, range, to, err)) return false;
+      if (!dn_files_read(model->files, range, to, err)) return false;
       dn_upload_commit(uploader);
       if (progress.report) progress.report(progress.user, "weights", uploader->bytes_done, uploader->bytes);
-    } else if (dn_engine_loaded(&engine->core)) {
+    } else if (dn_decoder_loaded(decoder)) {
       return true;
     } else {
-      dn_gpu_wait(engine->gpu);
+      dn_gpu_wait(gpu);
     }
   }
   return false;
+}
+
+bool dn_engine_load(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err) {
+  dn_engine *core = &engine->core;
+  core->clock = seconds_now;
+  return dn_engine_speculate(engine, options, err) &&
+         load_weights(&core->decoder, engine->model, options->progress, err) &&
+         (!options->draft || load_weights(core->speculator.draft, options->draft, options->progress, err));
 }
 
 // `tier` becomes the one that was tried.
@@ -31,7 +47,7 @@ static dunlin_engine *open_in_tier(const dunlin_model *model, const dunlin_engin
   if (!gpu) return NULL;
   *tier = dn_gpu_caps(gpu)->tier;
   dunlin_engine *engine = dn_engine_for(model, gpu, resolved, dn_os_random(), err);
-  if (engine && load_weights(engine, options->progress, err)) return engine;
+  if (engine && dn_engine_load(engine, options, err)) return engine;
   dn_engine_release(engine);
   dn_gpu_close(gpu);
   return NULL;
@@ -64,9 +80,21 @@ void dunlin_engine_close(dunlin_engine *engine) {
 }
 
 bool dunlin_request_next(dunlin_request *request, dunlin_event *event, dunlin_error *err) {
-  for (bool arrived; dn_request_poll(request, event, &arrived, err); dn_gpu_wait(dn_request_engine(request)->gpu))
+  for (bool arrived; dunlin_request_poll(request, event, &arrived, err); dn_gpu_wait(dn_request_engine(request)->gpu))
     if (arrived) return true;
   return false;
+}
+
+bool dunlin_engine_wait(dunlin_engine *engine, double seconds, dunlin_error *err) {
+  dn_engine *core = &engine->core;
+  bool ok = dn_engine_advance(core, err);
+  if (ok && !core->news && core->scheduler.jobs) {
+    core->awaited = true;
+    dn_gpu_wait_for(engine->gpu, seconds > 0 ? (uint64_t)(DN_MIN(seconds, 1e6) * 1e9) : 0);
+    ok = dn_engine_advance(core, err);
+  }
+  core->news = false;
+  return ok;
 }
 
 bool dunlin_evaluate(dunlin_engine *engine, const uint32_t *ids, size_t count, dunlin_logits_fn receive, void *user,

@@ -10,12 +10,15 @@ typedef struct {
   dn_sampler *sampler;
   const dn_step *step;
   uint32_t groups;
-  dn_slice found, states, histograms;
+  dn_slice found, states, histograms, raw, candidates;
 } builder;
 
-static void add(const builder *b, const char *kernel, uint32_t groups, unsigned when, const char *constants) {
-  dn_sampler *sampler = b->sampler;
-  dn_plan *plan = &sampler->plan;
+static size_t mask_bytes(const dn_sampler *sampler) { return DN_CEIL_DIV(sampler->vocabulary, 32) * sizeof(uint32_t); }
+
+static void add(const builder *b, dn_plan *plan, const char *kernel, uint32_t groups, unsigned when,
+                const char *constants) {
+  const dn_sampler *sampler = b->sampler;
+  dn_plan_set(plan, "MAX_BIASES=%d MAX_TOP=%d", DUNLIN_MAX_BIASES, DUNLIN_MAX_TOP_LOGPROBS);
   dn_plan_set(plan, "VOCABULARY=%u STRIDE=%u GROUPS=%u %s", sampler->vocabulary, sampler->stride, b->groups, constants);
   dn_plan_bind(plan, "rows", b->step->on_gpu.rows);
   dn_plan_bind(plan, "logits", sampler->logits);
@@ -24,20 +27,33 @@ static void add(const builder *b, const char *kernel, uint32_t groups, unsigned 
   dn_plan_bind(plan, "found", b->found);
   dn_plan_bind(plan, "states", b->states);
   dn_plan_bind(plan, "histograms", b->histograms);
+  dn_plan_bind(plan, "extras", sampler->extras);
+  dn_plan_bind(plan, "masks", sampler->masks);
+  dn_plan_bind(plan, "biases", sampler->biases);
+  dn_plan_bind(plan, "raw", b->raw);
+  dn_plan_bind(plan, "candidates", b->candidates);
+  dn_plan_bind(plan, "reports", sampler->reports);
   dn_plan_add(plan, kernel, (dn_launch){"sample", {{DN_FIXED, groups}, {DN_ROWS}}, when});
 }
 
 void dn_sampler_create(dn_sampler *sampler, const dn_step *step, uint32_t vocabulary, uint32_t room) {
   dn_ops *ops = step->ops;
-  uint64_t slots = step->limits.sequences, stride = dn_padded(vocabulary);
-  *sampler = (dn_sampler){{ops}, vocabulary, (uint32_t)stride};
+  uint64_t slots = step->limits.sequences, rows = step->limits.rows, stride = dn_padded(vocabulary);
+  *sampler = (dn_sampler){{ops}, vocabulary, (uint32_t)stride, (uint32_t)slots};
+  sampler->survey = sampler->adjust = sampler->report = sampler->plan;
   sampler->logits = dn_ops_buffer(ops, room * stride * 4);
-  sampler->latest = dn_ops_buffer(ops, slots * 4);
+  sampler->latest = dn_ops_buffer(ops, dn_check_place(sampler, DN_MAX_GUESSES + 1) * 4ULL);
+  sampler->reports = dn_ops_buffer(ops, rows * sizeof(dn_report));
   sampler->counts = dn_ops_buffer(ops, slots * stride * 4);
+  sampler->extras = dn_ops_buffer(ops, rows * sizeof(dn_row_extras));
+  sampler->masks = dn_ops_buffer(ops, rows * mask_bytes(sampler));
+  sampler->biases = dn_ops_buffer(ops, slots * DUNLIN_MAX_BIASES * sizeof(dunlin_bias));
   builder b = {sampler, step, DN_MIN(DN_CEIL_DIV(vocabulary, 3 * THREADS), DN_MIN(THREADS, 2 * ops->tuning.cores))};
-  b.found = dn_ops_buffer(ops, slots * b.groups * BEST_BYTES);
-  b.states = dn_ops_buffer(ops, slots * STATE_BYTES);
-  b.histograms = dn_ops_buffer(ops, slots * BINS * 4);
+  b.found = dn_ops_buffer(ops, rows * b.groups * BEST_BYTES);
+  b.states = dn_ops_buffer(ops, rows * STATE_BYTES);
+  b.histograms = dn_ops_buffer(ops, rows * BINS * 4);
+  b.raw = dn_ops_buffer(ops, rows * stride * 4);
+  b.candidates = dn_ops_buffer(ops, rows * b.groups * DUNLIN_MAX_TOP_LOGPROBS * BEST_BYTES);
 
   static const struct {
     bool cut;
@@ -52,10 +68,14 @@ void dn_sampler_create(dn_sampler *sampler, const dn_step *step, uint32_t vocabu
       {false, DN_WHEN_DRAW, "DRAW=1"},
   };
   for (size_t i = 0; i < DN_COUNT(rounds); i++) {
-    add(&b, rounds[i].cut ? "sample/histogram.wgsl" : "sample/scan.wgsl", b.groups, rounds[i].when,
+    add(&b, &sampler->plan, rounds[i].cut ? "sample/histogram.wgsl" : "sample/scan.wgsl", b.groups, rounds[i].when,
         rounds[i].constants);
-    add(&b, rounds[i].cut ? "sample/narrow.wgsl" : "sample/choose.wgsl", 1, rounds[i].when, rounds[i].constants);
+    add(&b, &sampler->plan, rounds[i].cut ? "sample/narrow.wgsl" : "sample/choose.wgsl", 1, rounds[i].when,
+        rounds[i].constants);
   }
+  add(&b, &sampler->survey, "sample/rank.wgsl", b.groups, 0, "REPORT=0");
+  add(&b, &sampler->report, "sample/rank.wgsl", 1, 0, "REPORT=1");
+  add(&b, &sampler->adjust, "sample/adjust.wgsl", b.groups, 0, "");
 }
 
 void dn_sampler_remember(const dn_sampler *sampler, uint32_t slot, const uint32_t *ids, size_t prompt, size_t count) {
@@ -70,4 +90,34 @@ void dn_sampler_remember(const dn_sampler *sampler, uint32_t slot, const uint32_
   free(counts);
 }
 
-void dn_sampler_free(dn_sampler *sampler) { dn_plan_free(&sampler->plan); }
+void dn_sampler_set_biases(const dn_sampler *sampler, uint32_t slot, const dunlin_bias *biases, size_t count) {
+  dn_slice to = {sampler->biases.buffer, sizeof *biases * DUNLIN_MAX_BIASES * slot};
+  dn_gpu_write(sampler->plan.ops->gpu, to, biases, count * sizeof *biases);
+}
+
+void dn_sampler_set_mask(const dn_sampler *sampler, uint32_t row, const uint32_t *mask) {
+  size_t size = mask_bytes(sampler);
+  dn_gpu_write(sampler->plan.ops->gpu, (dn_slice){sampler->masks.buffer, (uint64_t)row * size}, mask, size);
+}
+
+bool dn_sampler_run(const dn_sampler *sampler, const dn_step_shape *shape, const dn_row_extras *extras) {
+  uint32_t rows = shape->counts[DN_ROWS];
+  bool adjusts = false, reports = false;
+  for (uint32_t i = 0; extras && i < rows; i++) {
+    adjusts |= extras[i].masked || extras[i].bias_count;
+    reports |= extras[i].reported != 0;
+  }
+  if (adjusts || reports) dn_gpu_write(sampler->plan.ops->gpu, sampler->extras, extras, rows * sizeof *extras);
+  if (reports) dn_plan_encode(&sampler->survey, shape);
+  if (adjusts) dn_plan_encode(&sampler->adjust, shape);
+  dn_plan_encode(&sampler->plan, shape);
+  if (reports) dn_plan_encode(&sampler->report, shape);
+  return reports;
+}
+
+void dn_sampler_free(dn_sampler *sampler) {
+  dn_plan_free(&sampler->plan);
+  dn_plan_free(&sampler->survey);
+  dn_plan_free(&sampler->adjust);
+  dn_plan_free(&sampler->report);
+}
