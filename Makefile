@@ -43,7 +43,8 @@ lint: $(BUILD)/CMakeCache.txt $(VENV)/tools
 	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/ruff check --quiet
-	sed -n 's/.*"file": "\(.*\.c\)".*/\1/p' $(BUILD)/compile_commands.json | grep -v '/kernels\.c$$' | sort -u | \
+	$(VENV)/bin/mypy tools
+	sed -n 's/.*"file": "\(.*\.c\)".*/\1/p' $(BUILD)/compile_commands.json | grep -Ev '/(kernels|page)\.c$$' | sort -u | \
 	  xargs -d '\n' -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)
 
 format: $(VENV)/tools

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "dunlin.h"
+#include "server.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
@@ -23,6 +24,7 @@ typedef struct cli {
   const char *shader_folder;
   dunlin_engine_options engine_options;
   dunlin_request_options request_options;
+  server_options server_options;
 
   dunlin_model *model;
   dunlin_model_info model_info;
@@ -44,6 +46,7 @@ bool parse_command_line(cli *c, int argc, char **argv);
 
 bool run_command(cli *c);
 bool chat_command(cli *c);
+bool serve_command(cli *c);
 bool eval_command(cli *c);
 bool tokenize_command(cli *c);
 bool bench_command(cli *c);

@@ -7,8 +7,8 @@
 
 #include "cli.h"
 
-enum { RUN = 1, CHAT = 2, EVAL = 4, TOKENIZE = 8, BENCH = 16, PULL = 32, INFO = 64, CHECK = 128 };
-enum { SAMPLES = RUN | CHAT | BENCH, LOADS = SAMPLES | EVAL };
+enum { RUN = 1, CHAT = 2, EVAL = 4, TOKENIZE = 8, BENCH = 16, PULL = 32, INFO = 64, CHECK = 128, SERVE = 256 };
+enum { SAMPLES = RUN | CHAT | BENCH, LOADS = SAMPLES | EVAL | SERVE };
 
 typedef struct {
   const char *name;
@@ -17,12 +17,24 @@ typedef struct {
   const char *summary;
   struct {
     const char *option, *value;
-  } defaults[4];
+  } defaults[8];
 } command;
 
 static const command commands[] = {
     {"run", RUN, run_command, "Answer one prompt"},
     {"chat", CHAT, chat_command, "Hold a conversation", {{"--temp", "0.6"}, {"--top-p", "0.9"}}},
+    {"serve",
+     SERVE,
+     serve_command,
+     "Serve OpenAI's API and a chat page",
+     {{"--host", "127.0.0.1"},
+      {"--port", "8080"},
+      {"--parallel", "16"},
+      {"--queue", "256"},
+      {"--max-body", "8388608"},
+      {"--max-connections", "512"},
+      {"--idle", "60"},
+      {"--drain", "30"}}},
     {"eval", EVAL, eval_command, "Print the perplexity of a text, or write its logits"},
     {"tokenize", TOKENIZE, tokenize_command, "Print the token ids of stdin"},
     {"bench", BENCH, bench_command, "Measure speed", {{"-p", "512"}, {"-d", "0"}, {"-n", "128"}, {"-r", "5"}}},
@@ -44,6 +56,7 @@ typedef struct {
 
 #define AT(field) offsetof(cli, field)
 #define ENGINE(field) AT(engine_options.field)
+#define SERVER(field) AT(server_options.field)
 #define SAMPLING(field) AT(request_options.sampling.field)
 
 static const option options[] = {
@@ -63,6 +76,20 @@ static const option options[] = {
     {"--profile", NULL, NULL, BENCH, FLAG, ENGINE(profile), "print the GPU time of each operator"},
     {"--trace", NULL, "FILE", BENCH, TEXT, AT(trace), "write the same as a Chrome trace"},
     {"--full", NULL, NULL, CHECK, FLAG, AT(full), "every case of every variant, not a sample"},
+
+    {"--host", NULL, "ADDRESS", SERVE, TEXT, SERVER(host), "where to listen"},
+    {"--port", NULL, "N", SERVE, U32, SERVER(port), "0 picks a free one"},
+    {"--alias", NULL, "NAME", SERVE, TEXT, SERVER(name), "the model's name in replies"},
+    {"--api-key", NULL, "KEY", SERVE, TEXT, SERVER(api_key), "ask for this key; DUNLIN_API_KEY does the same"},
+    {"--no-auth", NULL, NULL, SERVE, FLAG, SERVER(no_auth), "serve other machines without a key"},
+    {"--allow-host", NULL, "A,B", SERVE, TEXT, SERVER(allowed_hosts), "further names of this server, or *"},
+    {"--allow-origin", NULL, "A,B", SERVE, TEXT, SERVER(allowed_origins), "web origins that may call it, or *"},
+    {"--parallel", NULL, "N", SERVE, U32, ENGINE(sequences), "replies that run together", 1},
+    {"--queue", NULL, "N", SERVE, U32, SERVER(queue), "requests that may wait besides"},
+    {"--max-body", NULL, "BYTES", SERVE, U32, SERVER(max_body), "the largest request", 1},
+    {"--max-connections", NULL, "N", SERVE, U32, SERVER(max_connections), "open at once", 1},
+    {"--idle", NULL, "SECONDS", SERVE, U32, SERVER(idle_seconds), "close a connection that is silent so long", 1},
+    {"--drain", NULL, "SECONDS", SERVE, U32, SERVER(drain_seconds), "how long replies may go on after SIGTERM"},
 
     {"--temp", NULL, "T", SAMPLES, REAL, SAMPLING(temperature), "temperature; 0 is greedy", 0, 100},
     {"--top-k", NULL, "K", SAMPLES, U32, SAMPLING(top_k), "keep the K likeliest tokens; 0 keeps all"},

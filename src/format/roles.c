@@ -54,7 +54,9 @@ static dn_entry *find(binder *b, dn_name name) {
     (void)snprintf(b->name, sizeof b->name, "%s", spelled);
   else
     (void)snprintf(b->name, sizeof b->name, "%s.%d.%s", stack, b->layer, spelled);
-  return dn_table_find(b->table, b->name);
+  dn_entry *entry = dn_table_find(b->table, b->name);
+  // An embedding model is saved without its head, and so without this prefix.
+  return entry || strncmp(b->name, "model.", 6) != 0 ? entry : dn_table_find(b->table, b->name + 6);
 }
 
 static dn_tensor take(binder *b, dn_name name, slot want) {

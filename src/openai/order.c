@@ -60,6 +60,7 @@ static void read_length(dn_order *order, const dn_field *body) {
 static void read_biases(dn_order *order, const dn_field *body) {
   dn_field field = dn_get(body, "logit_bias");
   if (!dn_has(&field, YYJSON_TYPE_OBJ)) return;
+  if (yyjson_obj_size(field.value) > DUNLIN_MAX_BIASES) dn_reject(&field, "has more than %d ids", DUNLIN_MAX_BIASES);
   dunlin_bias *biases = dn_order_alloc(order, body->fault, yyjson_obj_size(field.value), sizeof *biases);
   uint32_t vocabulary = order->model->description.vocabulary;
   yyjson_obj_iter pairs = yyjson_obj_iter_with(field.value);
