@@ -2,9 +2,33 @@
 // Weights and KV caches both go through here.
 
 // OR-ing a byte into the f16 bits of 1024 gives 1024 + byte, more cheaply than a conversion does.
-fn plus_1024(codes: u32) -> vec2u {
-  return (vec2u(codes, codes >> 8) & vec2u(0x00ff00ff)) | vec2u(0x64006400);
+var<private> twice_1024 = 0x64006400u;
+
+// NVIDIA's compiler masks and ORs in one instruction only if it does not know both constants.
+// `small` is any number under 65536 that only the running kernel knows.
+fn hide_1024(small: u32) {
+  twice_1024 |= (small + 1) >> 31;
 }
+
+fn masked_pairs(codes: u32, mask: u32) -> vec2u {
+  return (vec2u(codes, codes >> 8) & vec2u(mask)) | vec2u(twice_1024);
+}
+
+// In the order 0 2 1 3.
+fn plus_1024(codes: u32) -> vec2u {
+  return masked_pairs(codes, 0x00ff00ff);
+}
+
+#default HALF_MATH = 0
+#if HALF_MATH
+  // The low or high nibbles of four bytes, less `zero`, in the order 0 2 1 3.
+  fn nibble_halves(bytes: u32, high: bool, zero: f16) -> vec4h {
+    if high {
+      return fma(bitcast<vec4h>(masked_pairs(bytes, 0x00f000f0)), vec4h(0.0625), vec4h(-64 - zero));
+    }
+    return bitcast<vec4h>(masked_pairs(bytes, 0x000f000f)) - (1024 + zero);
+  }
+#end
 
 fn floats_plus_1024(codes: u32) -> vec4f {
   let pairs = plus_1024(codes);

@@ -14,4 +14,9 @@ struct Token {
 
 const FED = 0x80000000u;
 
-#read tokens: array<Token>
+#default WRITES_TOKENS = 0
+#if WRITES_TOKENS
+  #write tokens: array<Token>
+#else
+  #read tokens: array<Token>
+#end

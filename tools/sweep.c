@@ -1,7 +1,7 @@
 // Checks and times kernel variants that are not in the tables yet. Each line of stdin is one case, as words
 // NAME=VALUE that stay in force for later lines:
 //
-//   op=matmul kernel=matrix tile_tokens=128 tile_rows=128 across_tokens=2 across_rows=2 depth=1 stages=2 direct=0
+//   op=matmul kernel=matrix tile_tokens=256 tile_rows=64 across_tokens=4 across_rows=1 depth=2 ahead=1
 //     type=Q4_0 form=f16 tokens=2048 rows=3072 cols=8192 epilogue=add parts=1
 //   op=attention heads=24 kv_heads=8 head_size=128 kv=f16 position=4096 tokens=1 threads=256 keys=64 queries=3
 //
@@ -33,8 +33,8 @@ static int pick(const char *name, const char *second, const char *third) {
 static bool matmul(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
   dn_matmul_case c = {
       .variant = {pick("kernel", "matrix", "threads"), number("tile_tokens"), number("tile_rows"),
-                  number("across_tokens"), number("across_rows"), number("depth"), number("stages"), number("ahead"),
-                  number("direct")},
+                  number("across_tokens"), number("across_rows"), DN_MAX(number("across_depth"), 1), number("depth"),
+                  number("ahead")},
       .parts = DN_MAX(number("parts"), 1),
       .form = pick("form", "f16", "q8"),
       .tokens = number("tokens"),
@@ -70,8 +70,8 @@ static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2]
   dn_heads heads = {c.head_size, c.heads / c.kv_heads};
   bool fits = dn_choose_attention(caps, heads, &c.choice);
   if (number("workers")) {
-    dn_tiled_variant v = {number("matrix"), number("rows"), number("keys"),   number("workers"),
-                          number("lanes"),  number("hold"), DN_MAX_HEAD_SIZE, .fused = tokens == 1};
+    dn_tiled_variant v = {number("matrix"), number("rows"), number("keys"),   number("workers"),   number("lanes"),
+                          number("hold"),   number("late"), DN_MAX_HEAD_SIZE, .fused = tokens == 1};
     *(v.fused ? &c.choice.fused : &c.choice.tiled) = v;
     fits = dn_tiled_runs(caps, &v, heads);
   } else if (number("threads")) {

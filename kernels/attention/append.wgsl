@@ -7,6 +7,8 @@
 
 #write queries: array<Packed> // [KV head][token][head of the group][octet]
 
+var<workgroup> head_words: array<vec4u, STAGED_HEADS * HEAD_QUADS>;
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let token = tokens[group.y];
@@ -20,6 +22,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     queries[first + i] = packed_query(i);
   }
   if member == 0 {
+    choose_scales(thread);
     write_cache(thread, page, head, token.position);
   }
 }

@@ -7,7 +7,6 @@
 #include codes.wgsl
 #include step.wgsl
 
-#default HALF_MATH = 0
 #let OCTETS = HEAD_SIZE / 8
 #let HEAD_QUADS = HEAD_SIZE / 4
 #let NORMAL = K_CODING == "normal4" || V_CODING == "normal4"
@@ -51,7 +50,8 @@ fn head_stride(length: u32) -> u32 {
 }
 
 // Every kernel calls this before a barrier that comes before it decodes.
-fn start_codings(thread: u32) {
+fn start_codings(thread: u32, split: u32) {
+  hide_1024(split);
   #if NORMAL
     normal4_start(thread);
   #end
@@ -68,11 +68,7 @@ fn start_codings(thread: u32) {
   #else
     alias side##_Element = Packed;
   #end
-  #if WRITES_CACHE
-    #write side##_cache: array<side##_Element>
-  #else
-    #read side##_cache: array<side##_Element>
-  #end
+  #write side##_cache: array<side##_Element> // even where it is only read: see weights/read.wgsl
 
   // An octet as it was loaded. All zeros decode to zeros.
   struct side##_Octet {
@@ -134,10 +130,14 @@ fn start_codings(thread: u32) {
     #if !SCALES
       return loaded.data;
     #elif HALF_MATH && coding != "normal4"
-      #let ORIGIN = 1024 + (BITS == 8 ? 128 : 8)
       let scale = f16(side##_scale(loaded, octet));
-      let low = (bitcast<vec4h>(plus_1024(side##_codes(loaded).x)) - ORIGIN) * scale;
-      let high = (bitcast<vec4h>(plus_1024(side##_codes(loaded).y)) - ORIGIN) * scale;
+      #if BITS == 8
+        let low = (bitcast<vec4h>(plus_1024(loaded.data.x)) - 1152) * scale;
+        let high = (bitcast<vec4h>(plus_1024(loaded.data.y)) - 1152) * scale;
+      #else
+        let low = nibble_halves(loaded.data, false, 8) * scale;
+        let high = nibble_halves(loaded.data, true, 8) * scale;
+      #end
       return vec4u(bitcast<vec2u>(low), bitcast<vec2u>(high));
     #else
       let v = side##_levels(loaded) * side##_scale(loaded, octet);
@@ -146,47 +146,46 @@ fn start_codings(thread: u32) {
   }
 
   #if WRITES_CACHE
-    // These encode the head that starts at heads[first].
+    // These encode the head that starts at quad `first` of `head_words`: first its scales, then after a barrier its elements.
+    #let BLOCKS = !SCALES ? 0 : WHOLE ? 1 : 2 * U32S * SCALES
     #if SCALES
-      fn side##_choose_scale(first: u32, block: u32) -> f32 {
-        #let SPAN = WHOLE ? HEAD_QUADS : 8
-        var spread = Spread();
-        for (var quad = block * SPAN; quad < min((block + 1) * SPAN, HEAD_QUADS); quad++) {
-          spread = widen_spread(spread, heads[first + quad]);
-        }
-        #let LARGEST = BITS == 8 ? 512 : coding == "q4" ? 8184 : 23000 // at which every level still fits f16
-        return clamp(coding##_scale(spread, 4 * SPAN), -LARGEST, LARGEST);
-      }
+      var<workgroup> side##_new_scales: array<f32, BLOCKS>;
     #end
 
-    fn side##_encode(first: u32, element: u32) -> side##_Element {
+    fn side##_choose_scale(first: u32, block: u32) {
       #if SCALES
-        if element >= OCTETS {
-          #if WHOLE
-            return side##_Element(bitcast<u32>(side##_choose_scale(first, 0)));
-          #else
-            var both: vec2u;
-            #unroll i U32S
-              let block = ((element - OCTETS) * U32S + i) * 2;
-              both[i] = pack2x16float(vec2f(side##_choose_scale(first, block), side##_choose_scale(first, block + 1)));
-            #end
-            #if BITS == 8
-              return both;
-            #else
-              return both.x;
-            #end
+        #let SPAN = WHOLE ? HEAD_QUADS : 8
+        #let LARGEST = BITS == 8 ? 512 : coding == "q4" ? 8184 : 23000 // at which every level still fits f16
+        if block < BLOCKS {
+          var spreads: array<Spread, 2>;
+          #unroll i SPAN
+            spreads[i % 2] = widen_spread(spreads[i % 2], head_quad(first + min(block * SPAN + i, HEAD_QUADS - 1)));
           #end
+          let spread = Spread(min(spreads[0].least, spreads[1].least), max(spreads[0].greatest, spreads[1].greatest),
+                              spreads[0].squares + spreads[1].squares);
+          side##_new_scales[block] = clamp(coding##_scale(spread, 4 * SPAN), -LARGEST, LARGEST);
         }
-        let factor = reciprocal(side##_choose_scale(first, element / 4 * (1 - WHOLE)));
-        let codes = vec2u(coding##_encode(heads[first + 2 * element].xzyw * factor),
-                          coding##_encode(heads[first + 2 * element + 1].xzyw * factor));
+      #end
+    }
+
+    fn side##_encode(first: u32, element: u32) -> side##_Element {
+      let octet = min(element, OCTETS - 1);
+      let v = mat2x4f(head_quad(first + 2 * octet), head_quad(first + 2 * octet + 1));
+      #if SCALES
+        let factor = reciprocal(side##_new_scales[octet / 4 * (1 - WHOLE)]);
+        let codes = vec2u(coding##_encode(v[0].xzyw * factor), coding##_encode(v[1].xzyw * factor));
+        var scales = vec2u(bitcast<u32>(side##_new_scales[0]));
+        #unroll i U32S * (1 - WHOLE)
+          let block = ((max(element, OCTETS) - OCTETS) * U32S + i) * 2;
+          scales[i] = pack2x16float(vec2f(side##_new_scales[block], side##_new_scales[block + 1]));
+        #end
         #if BITS == 8
-          return codes;
+          return select(codes, scales, element >= OCTETS);
         #else
-          return codes.x | (codes.y << 4);
+          return select(codes.x | (codes.y << 4), scales.x, element >= OCTETS);
         #end
       #else
-        return pack_octet(mat2x4f(heads[first + 2 * element], heads[first + 2 * element + 1]));
+        return pack_octet(v);
       #end
     }
   #end

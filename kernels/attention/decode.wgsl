@@ -17,6 +17,7 @@
 #let SUMS_STRIDE = HEAD_SIZE + 4
 #require SLICES * OCTETS <= THREADS && SLICES <= 64
 
+var<workgroup> head_words: array<vec4u, STAGED_HEADS * HEAD_QUADS>;
 // Two tiles' scores; at the end, the slices' sums and states for MERGED heads at a time.
 var<workgroup> scratch: array<f32, max(2 * SCORES, MERGED * SLICES * SUMS_STRIDE)>;
 // The token's own key and value, so that no load has to wait for them.
@@ -68,8 +69,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   }
 
   let new_page = page_of(group.y, token.position);
-  start_codings(thread);
+  start_codings(thread, group.z);
   project(thread, group.y, token.rotary, first_query);
+  choose_scales(thread);
   for (var i = thread; i < k_elements + v_elements; i += THREADS) {
     if i < k_elements {
       new_k[i] = k_encode(QUERIES * HEAD_QUADS, i);
@@ -99,7 +101,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
         let levels = k_levels(k[i]);
         #unroll q QUERIES
           let at = q * HEAD_QUADS + 2 * index;
-          products[q] += (dot(heads[at], levels[0]) + dot(heads[at + 1], levels[1])) * k_scale(k[i], index);
+          products[q] += (dot(head_quad(at), levels[0]) + dot(head_quad(at + 1), levels[1])) * k_scale(k[i], index);
         #end
       }
     #end
@@ -191,7 +193,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
         merged.y += fade * scratch[first + i * SUMS_STRIDE + HEAD_SIZE + 1];
         sum += fade * vec4f(scratch[at], scratch[at + 1], scratch[at + 2], scratch[at + 3]);
       #end
-      heads[turn * MERGED * HEAD_QUADS + task] = sum;
+      set_head_quad(turn * MERGED * HEAD_QUADS + task, sum);
       if task % HEAD_QUADS == 0 {
         states[turn * MERGED + task / HEAD_QUADS] = merged;
       }

@@ -1,4 +1,4 @@
-// Emits `count` heads whose weighted sums are in `heads`. Every thread calls it, after a barrier.
+// Emits `count` heads whose weighted sums are in `head_words`. Every thread calls it, after a barrier.
 
 var<workgroup> states: array<vec2f, STAGED_HEADS>;
 
@@ -8,7 +8,7 @@ fn finish_heads(thread: u32, token: u32, first_head: u32, count: u32, split: u32
       let head = i / (HEAD_QUADS + 1);
       let quad = i % (HEAD_QUADS + 1);
       partials[partial_at(token, first_head + head, split, splits) + quad] =
-          select(heads[i - head], vec4f(states[head], 0, 0), quad == HEAD_QUADS);
+          select(head_quad(i - head), vec4f(states[head], 0, 0), quad == HEAD_QUADS);
     }
   #else
     #if V_SPIN
@@ -16,7 +16,7 @@ fn finish_heads(thread: u32, token: u32, first_head: u32, count: u32, split: u32
     #end
     for (var i = thread; i < count * (HEAD_SIZE / 16); i += THREADS) {
       let head = i / (HEAD_SIZE / 16);
-      let unit = Unit(heads[4 * i], heads[4 * i + 1], heads[4 * i + 2], heads[4 * i + 3]);
+      let unit = Unit(head_quad(4 * i), head_quad(4 * i + 1), head_quad(4 * i + 2), head_quad(4 * i + 3));
       emit_average(token, first_head + head, i % (HEAD_SIZE / 16), unit, states[head]);
     }
   #end

@@ -1,6 +1,14 @@
 // Whole heads in workgroup memory, where threads can work on them together.
 
-var<workgroup> heads: array<vec4f, STAGED_HEADS * HEAD_QUADS>;
+// The kernel declares `head_words`, an array of at least STAGED_HEADS * HEAD_QUADS vec4u, which may have other uses too.
+
+fn head_quad(at: u32) -> vec4f {
+  return bitcast<vec4f>(head_words[at]);
+}
+
+fn set_head_quad(at: u32, v: vec4f) {
+  head_words[at] = bitcast<vec4u>(v);
+}
 
 // A Walsh-Hadamard transform spreads a few large channels over all, which suits 4-bit codes. It works on blocks of the
 // largest power of two that divides the head, and is its own inverse. Random signs before it make it a random rotation.
@@ -16,8 +24,8 @@ fn spin(thread: u32, first: u32, end: u32, back: bool) {
   for (var span = 1u; span < SPIN_QUADS; span *= 2) {
     for (var pair = first * HEAD_QUADS / 2 + thread; pair < end * HEAD_QUADS / 2; pair += THREADS) {
       let at = vec2u(pair / span * 2 * span + pair % span) + vec2u(0, span);
-      var a = heads[at.x];
-      var b = heads[at.y];
+      var a = head_quad(at.x);
+      var b = head_quad(at.y);
       if span == 1 && !back {
         a *= spin_signs(at.x % HEAD_QUADS);
         b *= spin_signs(at.y % HEAD_QUADS);
@@ -30,8 +38,8 @@ fn spin(thread: u32, first: u32, end: u32, back: bool) {
           both[i] *= select(vec4f(1), spin_signs(at[i] % HEAD_QUADS), back);
         #end
       }
-      heads[at.x] = both[0];
-      heads[at.y] = both[1];
+      set_head_quad(at.x, both[0]);
+      set_head_quad(at.y, both[1]);
     }
     workgroupBarrier();
   }

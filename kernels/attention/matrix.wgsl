@@ -1,13 +1,14 @@
-// The products of attention/tiled.wgsl on subgroup matrices. Each subgroup takes some rows, and all keys and channels.
-// With HOLD, it keeps its queries in registers.
+// The products of attention/tiled.wgsl on subgroup matrices. LANES subgroups share some rows, and each takes every
+// LANES-th fragment of keys, and of channels. With HOLD, they keep their queries in registers.
 
 #include matrices.wgsl
 
-#let MY_ROWS = ROWS / SUBGROUPS
+#let MY_ROWS = ROWS * LANES / SUBGROUPS
 #let ROW_FRAGMENTS = MY_ROWS / MATRIX_M
-#let PIECE_FRAGMENTS = KEYS / MATRIX_N
+#let PIECE_FRAGMENTS = KEYS / MATRIX_N / LANES
+#let SUM_FRAGMENTS = ceil_div(HEAD_SIZE / MATRIX_N, LANES)
 #let DEPTH_FRAGMENTS = HEAD_SIZE / MATRIX_K
-#require SEGMENT_QUADS * 4 % MATRIX_K == 0
+#require ROW_FRAGMENTS > 0 && PIECE_FRAGMENTS > 0
 
 fn key_slot(key: u32) -> u32 {
   return key;
@@ -31,8 +32,9 @@ fn put_weights(at: u32, i: u32, weights: mat2x4f) {
 #end
 
 #macro start_products()
-  let my_row = subgroup_index(subgroup) * MY_ROWS;
-  var acc: array<array<Sums, HEAD_SIZE / MATRIX_N>, ROW_FRAGMENTS>;
+  let my_row = subgroup_index(subgroup) / LANES * MY_ROWS;
+  let my_column = subgroup_index(subgroup) % LANES * MATRIX_N;
+  var acc: array<array<Sums, SUM_FRAGMENTS>, ROW_FRAGMENTS>;
   #if HOLD
     var held: array<array<Left, ROW_FRAGMENTS>, DEPTH_FRAGMENTS>;
     #unroll d DEPTH_FRAGMENTS
@@ -51,7 +53,7 @@ fn put_weights(at: u32, i: u32, weights: mat2x4f) {
       #use load_queries(q, d)
     #end
     #unroll n PIECE_FRAGMENTS
-      let keys = subgroupMatrixLoad<Right, col_major>(&staged, n * MATRIX_N * STAGED_STRIDE + d * MATRIX_K / 8, STAGED_STRIDE);
+      let keys = subgroupMatrixLoad<Right, col_major>(&staged, (my_column + n * LANES * MATRIX_N) * STAGED_STRIDE + d * MATRIX_K / 8, STAGED_STRIDE);
       #unroll r ROW_FRAGMENTS
         products[r][n] = subgroupMatrixMultiplyAccumulate(q[r], keys, products[r][n]);
       #end
@@ -59,13 +61,13 @@ fn put_weights(at: u32, i: u32, weights: mat2x4f) {
   #end
   #unroll r ROW_FRAGMENTS
     #unroll n PIECE_FRAGMENTS
-      subgroupMatrixStore<row_major>(&scores, scores_at(my_row, r, n), products[r][n], SCORES_STRIDE);
+      subgroupMatrixStore<row_major>(&scores, scores_at(my_row, r, my_column + n * LANES * MATRIX_N), products[r][n], SCORES_STRIDE);
     #end
   #end
 #end
 
-fn scores_at(my_row: u32, row_fragment: u32, column_fragment: u32) -> u32 {
-  return (my_row + row_fragment * MATRIX_M) * SCORES_STRIDE + column_fragment * MATRIX_N / 4;
+fn scores_at(my_row: u32, row_fragment: u32, column: u32) -> u32 {
+  return (my_row + row_fragment * MATRIX_M) * SCORES_STRIDE + column / 4;
 }
 
 #macro accumulate()
@@ -76,8 +78,9 @@ fn scores_at(my_row: u32, row_fragment: u32, column_fragment: u32) -> u32 {
     #unroll r ROW_FRAGMENTS
       weights[r] = subgroupMatrixLoad<Left, row_major>(&scores, scores_at(my_row, r, 0) + WORD, SCORES_STRIDE);
     #end
-    #unroll n HEAD_SIZE / MATRIX_N
-      let values = subgroupMatrixLoad<Right, row_major>(&staged, k * MATRIX_K * STAGED_STRIDE + n * MATRIX_N / 8, STAGED_STRIDE);
+    #unroll n SUM_FRAGMENTS
+      let column = min(my_column + n * LANES * MATRIX_N, HEAD_SIZE - MATRIX_N); // past the head, nothing reads the sums
+      let values = subgroupMatrixLoad<Right, row_major>(&staged, VALUES_AT + k * MATRIX_K * STAGED_STRIDE + column / 8, STAGED_STRIDE);
       #unroll r ROW_FRAGMENTS
         acc[r][n] = subgroupMatrixMultiplyAccumulate(weights[r], values, acc[r][n]);
       #end
@@ -87,16 +90,16 @@ fn scores_at(my_row: u32, row_fragment: u32, column_fragment: u32) -> u32 {
 
 #macro spill(piece)
   #unroll r ROW_FRAGMENTS
-    #unroll n min(KEYS, HEAD_SIZE - piece * KEYS) / MATRIX_N
-      subgroupMatrixStore<row_major>(&scores, scores_at(my_row, r, n), acc[r][piece * PIECE_FRAGMENTS + n], SCORES_STRIDE);
+    #unroll n min(PIECE_FRAGMENTS, SUM_FRAGMENTS - piece * PIECE_FRAGMENTS)
+      subgroupMatrixStore<row_major>(&scores, scores_at(my_row, r, my_column + n * LANES * MATRIX_N), acc[r][piece * PIECE_FRAGMENTS + n], SCORES_STRIDE);
     #end
   #end
 #end
 
 #macro fill(piece)
   #unroll r ROW_FRAGMENTS
-    #unroll n min(KEYS, HEAD_SIZE - piece * KEYS) / MATRIX_N
-      acc[r][piece * PIECE_FRAGMENTS + n] = subgroupMatrixLoad<Sums, row_major>(&scores, scores_at(my_row, r, n), SCORES_STRIDE);
+    #unroll n min(PIECE_FRAGMENTS, SUM_FRAGMENTS - piece * PIECE_FRAGMENTS)
+      acc[r][piece * PIECE_FRAGMENTS + n] = subgroupMatrixLoad<Sums, row_major>(&scores, scores_at(my_row, r, my_column + n * LANES * MATRIX_N), SCORES_STRIDE);
     #end
   #end
 #end

@@ -15,6 +15,7 @@
 
 struct Partial { sum: vec4f, state: vec2f }
 
+var<workgroup> head_words: array<vec4u, STAGED_HEADS * HEAD_QUADS>;
 var<workgroup> lanes: array<Partial, THREADS>;
 
 // Sets `mine` to the join of the array `batch`.
@@ -53,7 +54,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       batch[i] = lanes[thread + i * HEAD_QUADS];
     #end
     #use join(LANES)
-    heads[thread] = mine.sum;
+    set_head_quad(thread, mine.sum);
     if thread == 0 {
       states[0] = mine.state;
     }

@@ -1,4 +1,4 @@
-// Takes one token's QUERIES query heads, key and value from the QKV matmul's result into `heads`, in that order, with
+// Takes one token's QUERIES query heads, key and value from the QKV matmul's result into `head_words`, in that order, with
 // the heads' norms, rotary embedding and the cache's rotation applied.
 
 #let STAGED_HEADS = QUERIES + 2
@@ -50,7 +50,7 @@ fn project(thread: u32, token: u32, rotary_row: u32, first_query: u32) {
   #end
   #unroll i TURNS
     if i * THREADS + thread < STAGED_HEADS * HEAD_QUADS {
-      heads[i * THREADS + thread] = quads[i];
+      set_head_quad(i * THREADS + thread, quads[i]);
     }
   #end
   workgroupBarrier();
@@ -60,10 +60,24 @@ fn project(thread: u32, token: u32, rotary_row: u32, first_query: u32) {
 }
 
 fn packed_query(octet: u32) -> Packed {
-  return pack_octet(mat2x4f(heads[2 * octet], heads[2 * octet + 1]));
+  return pack_octet(mat2x4f(head_quad(2 * octet), head_quad(2 * octet + 1)));
 }
 
-// Writes the key and value in `heads` into the cache. The last threads do it, since the first often have other work.
+// Every thread calls it before any encodes. For a quantized cache it ends with a barrier.
+fn choose_scales(thread: u32) {
+  #if K_BITS < 16 || V_BITS < 16
+    for (var i = thread; i < 64; i += THREADS) {
+      if i < 32 {
+        k_choose_scale(QUERIES * HEAD_QUADS, i);
+      } else {
+        v_choose_scale((QUERIES + 1) * HEAD_QUADS, i - 32);
+      }
+    }
+    workgroupBarrier();
+  #end
+}
+
+// Writes the key and value in `head_words` into the cache. The last threads do it, since the first often have other work.
 fn write_cache(thread: u32, page: u32, head: u32, position: u32) {
   for (var i = THREADS - 1 - thread; i < k_elements + v_elements; i += THREADS) {
     if i < k_elements {

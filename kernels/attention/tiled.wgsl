@@ -1,8 +1,9 @@
 // FlashAttention for steps with many tokens.
 //
 // A workgroup takes one KV head and a tile of up to ROWS *rows* of one sequence: a row is a token and one head of the
-// group, so that all of them share each key. It walks the keys, KEYS at a time. Keys and then values pass through
-// `staged` as f16, and scores and weights through `scores`, where a thread takes one segment of a row.
+// group, so that all of them share each key. It walks the keys, KEYS at a time. Keys and values come into
+// registers a step ahead, and pass through `staged`: together, or with LATE_VALUES one after the other in half the
+// room. Scores and weights pass through `scores`, where the first threads take one segment of a row each.
 //
 // Weights are relative to a score that is raised only once some row has outgrown it by 2^HEADROOM, because the sums
 // may live in opaque matrices that can be rescaled only through `scores`.
@@ -20,10 +21,11 @@
 
 #let WRITES_CACHE = FUSED
 #let HEADROOM = 10
-#let SEGMENTS = THREADS / ROWS
+#let SEGMENTS = min(THREADS / ROWS, KEYS / max(MATRIX_K, 8))
 #let SEGMENT_QUADS = KEYS / SEGMENTS / 4
 #let SCORES_STRIDE = KEYS / 4 + 1 // odd, against bank conflicts
 #let STAGED_STRIDE = HEAD_SIZE / 8 + 1
+#let VALUES_AT = LATE_VALUES ? 0 : KEYS * STAGED_STRIDE
 #let LOADS = ceil_div(KEYS * HEAD_SIZE / 8, THREADS)
 #let PIECES = ceil_div(HEAD_SIZE, KEYS)
 #require THREADS % KEYS == 0 && 64 % KEYS == 0 && KEYS >= 16 && SEGMENT_QUADS % 2 == 0
@@ -35,34 +37,48 @@
 #if FUSED
   #let QUERIES = GROUP
   #require GROUP <= ROWS && ROWS <= KEYS && HOLD
-  #include attention/project.wgsl
+  #macro project_in(head_words)
+    #include attention/project.wgsl
+  #end
+  #use project_in(scores)
 #else
   #read tiles: array<vec2u> // first row, and the one after the last
   #read queries: array<Packed>
 #end
 
-var<workgroup> staged: array<Packed, KEYS * STAGED_STRIDE>;
-var<workgroup> scores: array<vec4u, ROWS * SCORES_STRIDE>;
+var<workgroup> staged: array<Packed, VALUES_AT + KEYS * STAGED_STRIDE>;
+var<workgroup> scores: array<vec4u, max(ROWS * SCORES_STRIDE, FUSED * (GROUP + 2) * HEAD_QUADS)>;
 var<workgroup> per_segment: array<f32, THREADS>;
 var<workgroup> outgrown: u32; // 1 + the first key of the last step in which that happened
 
-// Past the end it loads the last keys again: a load under a condition would be moved to where it is used.
-#macro fetch(side, start)
-  {
-    let first = min(start, last_start);
-    let page = page_of(sequence, first);
-    #unroll i LOADS
-      side##_loaded[i] = side##_load(page, group.x, first + thread % KEYS, my_octet(thread, i));
-    #end
-  }
+// Loads the keys and values from `start` on, and looks up the page of those after them. Everything is asked for at
+// once, because waiting for one load can mean waiting for all that are under way.
+#macro fetch(start)
+  #unroll i LOADS
+    k_loaded[i] = k_load(page, group.x, start + thread % KEYS, my_octet(thread, i));
+    v_loaded[i] = v_load(page, group.x, start + thread % KEYS, my_octet(thread, i));
+  #end
+  page = page_of(sequence, min(start + groups.z * KEYS, last_start));
 #end
 
-#macro stage(side)
+#macro stage(side, first)
   #unroll i LOADS
     let octet = my_octet(thread, i);
-    staged[key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_packed(side##_loaded[i], octet);
+    staged[first + key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_packed(side##_loaded[i], octet);
   #end
-  #use fetch(side, start + groups.z * KEYS)
+#end
+
+#macro stage_values()
+  #use stage(v, VALUES_AT)
+  // A weight of zero would not hide a stale NaN.
+  if start + thread % KEYS >= end_key || start + thread % KEYS < first_key {
+    #unroll i LOADS
+      staged[VALUES_AT + key_slot(thread % KEYS) * STAGED_STRIDE + my_octet(thread, i)] = Packed();
+    #end
+  }
+  if start + groups.z * KEYS < end_key {
+    #use fetch(start + groups.z * KEYS)
+  }
 #end
 
 #macro weigh()
@@ -93,13 +109,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     let sequence = tokens[rows.x / GROUP].sequence;
     let first_query = (FIRST_KV_HEAD + group.x) * head_stride(arrayLength(&queries)) + rows.x * OCTETS;
   #end
-  let first_key = tokens[rows.x / GROUP].first_key;
+  let first_key = tokens[rows.x / GROUP].first_key * WINDOWS;
   let end_key = tokens[(rows.y - 1) / GROUP].end_key;
   let last_start = (max(end_key, 1) - 1) / KEYS * KEYS;
 
   let row = rows.x + thread % ROWS;
   let token = tokens[min(row, rows.y - 1) / GROUP];
   let my_end = select(0, token.end_key, row < rows.y);
+  let has_segment = THREADS == SEGMENTS * ROWS || thread < SEGMENTS * ROWS;
   let my_scores = thread % ROWS * SCORES_STRIDE + thread / ROWS * SEGMENT_QUADS;
   var state = vec2f(NO_SCORE, 0); // the row's score, and this segment's sum of weights
   let head = (FIRST_KV_HEAD + group.x) * GROUP + row % GROUP;
@@ -107,10 +124,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   let begin = (first_key / KEYS + group.z) * KEYS;
   var k_loaded: array<k_Octet, LOADS>;
   var v_loaded: array<v_Octet, LOADS>;
-  #use fetch(k, begin)
-  #use fetch(v, begin)
+  // Without windows, some sequence of the step reaches this far, and the look-up need not wait for the token.
+  var page = page_of(sequence, select(begin, min(begin, last_start), WINDOWS == 1 || FUSED == 0));
+  #use fetch(begin)
   outgrown = 0;
-  start_codings(thread);
+  start_codings(thread, group.z);
   #if FUSED
     project(thread, group.y, token.rotary, (FIRST_KV_HEAD + group.x) * GROUP);
     for (var i = thread; i < GROUP * OCTETS; i += THREADS) {
@@ -118,10 +136,13 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     }
     // The workgroup that will read the token's key and value is the one that writes them.
     if (last_start - first_key / KEYS * KEYS) / KEYS % groups.z == group.z {
+      choose_scales(thread);
       write_cache(thread, page_of(sequence, token.position), group.x, token.position);
       storageBarrier();
-      #use fetch(k, begin)
-      #use fetch(v, begin)
+      if begin == last_start {
+        page = page_of(sequence, begin);
+        #use fetch(begin)
+      }
     }
     workgroupBarrier();
   #end
@@ -129,42 +150,43 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   workgroupBarrier();
 
   for (var start = begin; start < end_key; start += groups.z * KEYS) {
-    #use stage(k)
+    #use stage(k, 0)
+    #if !LATE_VALUES
+      #use stage_values()
+    #end
     workgroupBarrier();
     #use score()
     workgroupBarrier();
 
     var mine: array<vec4f, SEGMENT_QUADS>;
-    #unroll i SEGMENT_QUADS
-      let products = bitcast<vec4f>(scores[my_scores + i]);
-      #unroll j 4
-        mine[i][j] = adjusted(products[j], token, head, start + (thread / ROWS * SEGMENT_QUADS + i) * 4 + j);
-      #end
-    #end
-    if start + KEYS > my_end || start < token.first_key {
-      #unroll i SEGMENT_QUADS
-        let keys = start + (thread / ROWS * SEGMENT_QUADS + i) * 4 + vec4u(0, 1, 2, 3);
-        mine[i] = select(vec4f(MASKED), mine[i], (keys < vec4u(my_end)) & (keys >= vec4u(token.first_key)));
-      #end
-    }
-    var tops = mine[0];
-    #unroll i SEGMENT_QUADS
-      tops = max(tops, mine[i]);
-    #end
-    let top = max(max(tops.x, tops.y), max(tops.z, tops.w)) * score_unit();
-    if top > state.x + HEADROOM {
-      outgrown = start + 1;
-    }
+    var top: f32;
     var added: f32;
-    #use weigh()
-
-    #use stage(v)
-    // A weight of zero would not hide a stale NaN.
-    if start + thread % KEYS >= end_key || start + thread % KEYS < first_key {
-      #unroll i LOADS
-        staged[key_slot(thread % KEYS) * STAGED_STRIDE + my_octet(thread, i)] = Packed();
+    if has_segment {
+      #unroll i SEGMENT_QUADS
+        let products = bitcast<vec4f>(scores[my_scores + i]);
+        #unroll j 4
+          mine[i][j] = adjusted(products[j], token, head, start + (thread / ROWS * SEGMENT_QUADS + i) * 4 + j);
+        #end
       #end
+      if start + KEYS > my_end || start < token.first_key * WINDOWS {
+        #unroll i SEGMENT_QUADS
+          let keys = start + (thread / ROWS * SEGMENT_QUADS + i) * 4 + vec4u(0, 1, 2, 3);
+          mine[i] = select(vec4f(MASKED), mine[i], (keys < vec4u(my_end)) & (keys >= vec4u(token.first_key * WINDOWS)));
+        #end
+      }
+      var tops = mine[0];
+      #unroll i SEGMENT_QUADS
+        tops = max(tops, mine[i]);
+      #end
+      top = max(max(tops.x, tops.y), max(tops.z, tops.w)) * score_unit();
+      if top > state.x + HEADROOM {
+        outgrown = start + 1;
+      }
+      #use weigh()
     }
+    #if LATE_VALUES
+      #use stage_values()
+    #end
 
     if workgroupUniformLoad(&outgrown) == start + 1 {
       per_segment[thread] = top;
@@ -179,15 +201,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
         #unroll piece PIECES
           #use spill(piece)
           workgroupBarrier();
-          #unroll i SEGMENT_QUADS
-            scores[my_scores + i] = bitcast<vec4u>(bitcast<vec4f>(scores[my_scores + i]) * fade);
-          #end
+          if has_segment {
+            #unroll i SEGMENT_QUADS
+              scores[my_scores + i] = bitcast<vec4u>(bitcast<vec4f>(scores[my_scores + i]) * fade);
+            #end
+          }
           workgroupBarrier();
           #use fill(piece)
           workgroupBarrier();
         #end
       }
-      #use weigh()
+      if has_segment {
+        #use weigh()
+      }
       workgroupBarrier();
     }
     state.y += added;
@@ -205,7 +231,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     #use spill(piece)
     workgroupBarrier();
     #let UNITS = min(KEYS, HEAD_SIZE - piece * KEYS) / 16
-    for (var unit = thread / ROWS; unit < UNITS && row < rows.y; unit += SEGMENTS) {
+    for (var unit = thread / ROWS; unit < UNITS && row < rows.y; unit += THREADS / ROWS) {
       var sums: mat4x4f;
       #unroll i 4
         sums[i] = bitcast<vec4f>(scores[thread % ROWS * SCORES_STRIDE + 4 * unit + i]);

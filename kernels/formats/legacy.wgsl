@@ -2,7 +2,7 @@
 // a u32 of fifth bits if there are any, and the codes.
 
 fn block_affine(block: Block) -> vec4f {
-  return unpack2x16float(block.field[0]).xxyy;
+  return unpack2x16float(block_field(block)).xxyy;
 }
 
 #if REPACKING

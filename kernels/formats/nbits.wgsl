@@ -12,7 +12,7 @@ fn block_affine(block: Block) -> vec4f {
   #unroll side 2
     #let OWN = side % SIDES
     #if SCALE_BYTES == 2
-      map[side] = unpack2x16float(block.field[0])[OWN];
+      map[side] = unpack2x16float(block_field(block))[OWN];
     #else
       map[side] = bitcast<f32>(block.field[OWN]);
     #end

@@ -5,7 +5,7 @@
 #let OFFSETS = 1
 
 fn block_affine(block: Block) -> vec4f {
-  let field = block.field[0];
+  let field = block_field(block);
   return (unpack2x16float(block.common_field) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxyy;
 }
 

@@ -5,7 +5,7 @@
 #let OFFSETS = 0
 
 fn block_affine(block: Block) -> vec4f {
-  let field = block.field[0];
+  let field = block_field(block);
   let scales = vec2i(bitcast<i32>(field << 24), bitcast<i32>(field << 16)) >> vec2u(24);
   return vec4f(vec2f(scales) * unpack2x16float(block.common_field).x, 0, 0);
 }

@@ -16,7 +16,11 @@
 #let QUADS = EMITS ? 4 : 1               // that one thread finishes: a span
 #let SPAN_ROWS = PAIRED ? 32 : 4 * QUADS // of the matrix
 
-#read input: array<vec4u>
+#if PINS_LOADS
+  #write input: array<vec4u>
+#else
+  #read input: array<vec4u>
+#end
 #if !PAIRED
   #write result: array<vec4f>
 #end

@@ -1,22 +1,30 @@
 // Tiled matmul on subgroup matrices, with f16 operands and f32 sums.
 //
-// Weights and activations come into registers AHEAD steps before they are needed. From there weights are decoded once
-// into workgroup memory; with two STAGES, that overlaps the products of the step before. Activations go the same way,
-// unless DIRECT: then subgroups load their fragments straight from the operand, whose layout keeps each together.
+// Each step, weights are decoded once into one half of `tile` while the products read the other. Activations skip
+// workgroup memory, which is what limits how many workgroups share a core: subgroups load their fragments straight
+// from the operand, whose layout keeps each together, a step before they need them.
+//
+// Waiting for one load can mean waiting for all that are under way, and weights come from further off than
+// activations. So weights are fetched for AHEAD steps at once, during the last of the steps before. A tile with few
+// tokens has registers to spare and little work to wait behind: it fetches both for AHEAD steps, during the first.
 
-#let SUBGROUPS = ACROSS_TOKENS * ACROSS_ROWS
+#let SUBGROUPS = ACROSS_TOKENS * ACROSS_ROWS * ACROSS_DEPTH
 #let PIECE = ACROSS_TOKENS * MATRIX_M
 #include matrices.wgsl
 #include matmul/tile.wgsl
 
 #let TOKEN_FRAGMENTS = TILE_TOKENS / ACROSS_TOKENS / MATRIX_M
 #let ROW_FRAGMENTS = TILE_ROWS / ACROSS_ROWS / MATRIX_N
-#let DEPTH_FRAGMENTS = STEP * 32 / MATRIX_K
-#let STRIDE = STAGES * STEP * 4 + 1 // odd, against bank conflicts
-#let INPUT_AT = TILE_ROWS * STRIDE
-#let INPUT_LOADS = DIRECT ? 0 : ceil_div(TILE_TOKENS * STEP * 4, THREADS)
+#let DEPTH_FRAGMENTS = STEP * 32 / MATRIX_K / ACROSS_DEPTH
+#let EARLY = TILE_TOKENS <= 32
+#let INPUT_AHEAD = EARLY ? AHEAD : 1
+#let STRIDE = 2 * STEP * 4 + 1 // odd, against bank conflicts
+#require DEPTH_FRAGMENTS > 0
 
-var<workgroup> tile: array<vec4u, max(INPUT_AT + (1 - DIRECT) * TILE_TOKENS * STRIDE, PIECE * SUMS_STRIDE)>;
+alias Blocks = array<Block, WEIGHT_LOADS>;
+alias Fragments = array<array<Left, TOKEN_FRAGMENTS>, DEPTH_FRAGMENTS>;
+
+var<workgroup> tile: array<vec4u, max(TILE_ROWS * STRIDE, ACROSS_DEPTH * PIECE * SUMS_STRIDE)>;
 
 fn piece_token(piece: u32, slot: u32) -> u32 {
   return (slot / MATRIX_M * TOKEN_FRAGMENTS + piece) * MATRIX_M + slot % MATRIX_M;
@@ -26,7 +34,11 @@ fn piece_token(piece: u32, slot: u32) -> u32 {
 fn block_halves(block: Block, quad: u32) -> vec2u {
   #if QUANTIZED
     let map = vec4h(block_affine(block));
-    let levels = bitcast<vec4h>(plus_1024(block_codes(block, quad) ^ SIGN)) - (1024 + ZERO);
+    #if BITS == 4
+      let levels = nibble_halves(block.low[0][quad % 4], quad >= 4, ZERO);
+    #else
+      let levels = bitcast<vec4h>(plus_1024(block_codes(block, quad) ^ SIGN)) - (1024 + ZERO);
+    #end
     #if OFFSETS
       return bitcast<vec2u>(fma(levels, vec4h(map[quad / 4]), vec4h(map[2 + quad / 4])));
     #else
@@ -37,117 +49,91 @@ fn block_halves(block: Block, quad: u32) -> vec2u {
   #end
 }
 
-// The i-th word of activations that this thread brings in: its token of the tile, and its word of the step.
-// Eight neighbours store the same word of eight tokens, and a subgroup loads consecutive bytes.
-fn input_task(place: Place, i: u32) -> vec2u {
-  let task = (i * THREADS + place.thread) % (TILE_TOKENS * STEP * 4);
-  return vec2u(task / (STEP * 64) * 16 + task % 16, task / 16 % (STEP * 4));
-}
-
-#macro fetch(slot, step)
-  let next = min(step, last);
-  #use fetch_weights(blocks[slot], next)
-  #unroll i INPUT_LOADS
-    let task = input_task(place, i);
-    words[slot][i] = input[input_at(place.token + task.x, task.y) + next * STEP * 4 * IN_TILE];
-  #end
-#end
-
-#macro fetch_fragments(slot, step, k)
-  #unroll t TOKEN_FRAGMENTS
-    let at = input_at(place.token + my_token + t * MATRIX_M, k * MATRIX_K / 8) + min(step, last) * STEP * 4 * IN_TILE;
-    fragments[slot][k][t] = subgroupMatrixLoad<Left, row_major>(&input, at, 2);
-  #end
-#end
-
-// Moves a slot's step into workgroup memory, and sends for the one that takes its place.
-#macro stage(slot, half, step)
+fn stage(place: Place, half: u32, blocks: Blocks) {
   #unroll i WEIGHT_LOADS
     let task = weight_task(place, i);
     if has_weight_task(place, i) {
       #unroll word 4
-        tile[task.x * STRIDE + ((half) * STEP + task.y) * 4 + word] =
-            vec4u(block_halves(blocks[slot][i], 2 * word), block_halves(blocks[slot][i], 2 * word + 1));
+        tile[task.x * STRIDE + (half * STEP + task.y) * 4 + word] =
+            vec4u(block_halves(blocks[i], 2 * word), block_halves(blocks[i], 2 * word + 1));
       #end
     }
   #end
-  #unroll i INPUT_LOADS
-    let task = input_task(place, i);
-    tile[INPUT_AT + task.x * STRIDE + (half) * STEP * 4 + task.y] = words[slot][i];
+}
+
+#macro fetch_blocks(step)
+  #unroll s AHEAD
+    #use fetch_weights(next_blocks[s], min(step + s, last))
   #end
-  {
-    #use fetch(slot, step + AHEAD)
-  }
+#end
+
+#macro fetch_fragments(step)
+  #unroll s INPUT_AHEAD
+    #unroll d DEPTH_FRAGMENTS
+      #unroll t TOKEN_FRAGMENTS
+        let at = input_at(place.token + my_token + t * MATRIX_M, my_word + d * MATRIX_K / 8);
+        next_fragments[s][d][t] = subgroupMatrixLoad<Left, row_major>(&input, at + min(step + s, last) * STEP * 4 * IN_TILE, 2);
+      #end
+    #end
+  #end
 #end
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32,
         @builtin(subgroup_id) subgroup: u32) {
   let place = Place(thread, group.x * TILE_TOKENS, group.y * TILE_ROWS, group.z);
-  let corner = vec2u(subgroup_index(subgroup) / ACROSS_ROWS, subgroup_index(subgroup) % ACROSS_ROWS);
+  let corner = subgroup_index(subgroup) / vec3u(ACROSS_ROWS, 1, ACROSS_TOKENS * ACROSS_ROWS) %
+               vec3u(ACROSS_TOKENS, ACROSS_ROWS, ACROSS_DEPTH);
   let my_token = corner.x * TOKEN_FRAGMENTS * MATRIX_M;
   let my_row = corner.y * ROW_FRAGMENTS * MATRIX_N;
+  let my_word = corner.z * DEPTH_FRAGMENTS * MATRIX_K / 8;
   let first = first_step(group.z);
   let last = first_step(group.z + 1) - 1;
+  hide_1024(group.z);
 
   var acc: array<array<Sums, ROW_FRAGMENTS>, TOKEN_FRAGMENTS>;
-  var blocks: array<array<Block, WEIGHT_LOADS>, AHEAD>;
-  var words: array<array<vec4u, max(INPUT_LOADS, 1)>, AHEAD>;
-  #if DIRECT
-    var fragments: array<array<array<Left, TOKEN_FRAGMENTS>, DEPTH_FRAGMENTS>, AHEAD>;
-  #end
-  #unroll a AHEAD
-    #use fetch(a, first + a)
-    #unroll d DIRECT * DEPTH_FRAGMENTS
-      #use fetch_fragments(a, first + a, d)
-    #end
-  #end
-  #if STAGES == 2
-    #use stage(0, 0, first)
-  #end
+  var first_blocks: Blocks;
+  var next_blocks: array<Blocks, AHEAD>;
+  var next_fragments: array<Fragments, INPUT_AHEAD>;
+  #use fetch_weights(first_blocks, first)
+  #use fetch_blocks(first + 1)
+  #use fetch_fragments(first)
+  stage(place, 0, first_blocks);
 
   for (var base = first; base <= last; base += AHEAD) {
+    let blocks = next_blocks;
+    var fragments = next_fragments;
     #unroll a AHEAD
-      let step = base + a;
-      if step > last {
+      if base + a > last {
         break;
       }
-      let half = (step - first) % STAGES;
+      let half = select(base + a - first, a, AHEAD % 2 == 0) % 2;
+      #let SLOT = a % INPUT_AHEAD
       workgroupBarrier();
-      #if STAGES == 2
-        #let NEXT = (a + 1) % AHEAD
-        #use stage(NEXT, 1 - half, step + 1)
-      #else
-        #use stage(a, 0, step)
-        workgroupBarrier();
+      #if !SLOT
+        fragments = next_fragments;
+        #use fetch_fragments(base + a + INPUT_AHEAD)
+      #end
+      #if a == (EARLY ? 0 : AHEAD - 1)
+        #use fetch_blocks(base + AHEAD + 1)
       #end
       #unroll d DEPTH_FRAGMENTS
-        let word = half * STEP * 4 + d * MATRIX_K / 8;
-        #if DIRECT
-          let x = fragments[a][d];
-        #else
-          var x: array<Left, TOKEN_FRAGMENTS>;
-          #unroll t TOKEN_FRAGMENTS
-            x[t] = subgroupMatrixLoad<Left, row_major>(&tile, INPUT_AT + (my_token + t * MATRIX_M) * STRIDE + word, STRIDE);
-          #end
-        #end
         #unroll r ROW_FRAGMENTS
-          let w = subgroupMatrixLoad<Right, col_major>(&tile, (my_row + r * MATRIX_N) * STRIDE + word, STRIDE);
+          let at = (my_row + r * MATRIX_N) * STRIDE + half * STEP * 4 + my_word + d * MATRIX_K / 8;
+          let w = subgroupMatrixLoad<Right, col_major>(&tile, at, STRIDE);
           #unroll t TOKEN_FRAGMENTS
-            acc[t][r] = subgroupMatrixMultiplyAccumulate(x[t], w, acc[t][r]);
+            acc[t][r] = subgroupMatrixMultiplyAccumulate(fragments[SLOT][d][t], w, acc[t][r]);
           #end
-        #end
-        #if DIRECT
-          #use fetch_fragments(a, step + AHEAD, d)
         #end
       #end
+      stage(place, 1 - half, blocks[a]);
     #end
   }
 
   workgroupBarrier();
   #unroll t TOKEN_FRAGMENTS
     #unroll r ROW_FRAGMENTS
-      let at = corner.x * MATRIX_M * SUMS_STRIDE + (my_row + r * MATRIX_N) / 4;
+      let at = (corner.z * PIECE + corner.x * MATRIX_M) * SUMS_STRIDE + (my_row + r * MATRIX_N) / 4;
       subgroupMatrixStore<row_major>(&tile, at, acc[t][r], SUMS_STRIDE);
     #end
     finish_piece(place, t);

@@ -1,9 +1,10 @@
 // What the tiled kernels share. A workgroup computes TILE_TOKENS by TILE_ROWS sums over one part of the columns,
-// STEP blocks at a time. Its threads or subgroups form a grid of ACROSS_TOKENS by ACROSS_ROWS.
+// STEP blocks at a time. Its threads or subgroups form a grid of ACROSS_TOKENS by ACROSS_ROWS by ACROSS_DEPTH.
 //
 // The sums leave through `tile`, the workgroup memory that held the operands, PIECE tokens at a time.
 // The kernel gives piece_token(piece, slot): which of the tile's tokens that is.
 
+#let PINS_LOADS = 1
 #include matmul/common.wgsl
 
 #let STEP = gcd(DEPTH, BLOCKS)
@@ -39,7 +40,11 @@ fn has_weight_task(place: Place, i: u32) -> bool {
 #end
 
 fn product(slot: u32, quad: u32) -> vec4f {
-  return bitcast<vec4f>(tile[slot * SUMS_STRIDE + quad]);
+  var sum = bitcast<vec4f>(tile[slot * SUMS_STRIDE + quad]);
+  #unroll i ACROSS_DEPTH - 1
+    sum += bitcast<vec4f>(tile[((i + 1) * PIECE + slot) * SUMS_STRIDE + quad]);
+  #end
+  return sum;
 }
 
 fn finish_piece(place: Place, piece: u32) {

@@ -9,7 +9,8 @@
 #let PANELS = 1 + PAIRED
 #let SLICES = THREADS / 16
 #let STEPS = ceil_div(BLOCKS, SLICES)
-#let ROUNDS = ceil_div(STEPS, DEPTH)
+#let ROOM = max(DEPTH * 3 / BLOCK_WORDS / PANELS / (BITS == 32 ? 2 : 1), 1) // DEPTH counts blocks of one q8 panel
+#let ROUNDS = ceil_div(STEPS, ROOM)
 #let BATCH = ceil_div(STEPS, ROUNDS)
 #let RAGGED = ROUNDS * BATCH * SLICES != BLOCKS
 #let LANES = PANELS + IN_DEFERRED // of 16 sums for each token; the last holds the squares of a deferred norm
@@ -17,7 +18,6 @@
 #let SPANS = 16 * PANELS / SPAN_ROWS
 #let INPUT_WORDS = BATCH * SLICES * BLOCK_WORDS // of one token, for one round
 #let INPUT_LOADS = ceil_div(INPUT_WORDS, THREADS)
-#require SUMS <= THREADS
 
 var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
 var<workgroup> partial: array<f32, SLICES * SUMS>;
@@ -47,6 +47,7 @@ fn product(slot: u32, quad: u32) -> vec4f {
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let first_token = group.x * TILE_TOKENS;
   let first_row = group.y * 16 * PANELS;
+  hide_1024(group.x);
   let slice = thread / 16;
   var acc: array<array<f32, LANES>, TILE_TOKENS>;
 
@@ -114,12 +115,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     #end
   #end
   workgroupBarrier();
-  if thread < SUMS {
+  for (var at = thread; at < SUMS; at += THREADS) {
     var sum: vec4f;
     #unroll i SLICES
-      sum[i % 4] += partial[(slice * SLICES + i) * 16 + thread % 16];
+      sum[i % 4] += partial[(at / 16 * SLICES + i) * 16 + at % 16];
     #end
-    sums[thread] = dot(sum, vec4f(1));
+    sums[at] = dot(sum, vec4f(1));
   }
   workgroupBarrier();
   if thread < TILE_TOKENS * SPANS {

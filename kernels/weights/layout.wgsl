@@ -25,7 +25,12 @@
 
 #let LOW_ROOM = max(LOW_WORDS, 1)
 #let FIELD_ROOM = max(FIELD_U32S, 1)
-struct Block { low: array<vec4u, LOW_ROOM>, high: vec2u, field: array<u32, FIELD_ROOM>, common_field: u32 }
+struct Block { low: array<vec4u, LOW_ROOM>, high: vec2u, field: array<u32, FIELD_ROOM>, common_field: u32, shift: u32 }
+
+// Two rows can share a u32 of fields. It is taken apart only here, so that loading a block waits for nothing.
+fn block_field(block: Block) -> u32 {
+  return block.field[0] >> block.shift;
+}
 
 #include formats/FORMAT.wgsl
 

@@ -2,10 +2,18 @@
 
 #include weights/layout.wgsl
 
-#read weights: array<vec4u>
-#if QUANTIZED
-  #read weight_fields: array<u32> // the same buffer
+// NVIDIA's compiler moves a load from a read-only buffer down to its use, past barriers and into the next turn of a
+// loop, which undoes all prefetching. A load from a writable one stays where it is.
+#default PINS_LOADS = 0
+#if PINS_LOADS
+  #write weights: array<vec4u>
+#else
+  #read weights: array<vec4u>
 #end
+
+fn weight_u32(at: u32) -> u32 {
+  return weights[at / 4][at % 4];
+}
 
 fn load_block(row: u32, index: u32) -> Block {
   var block: Block;
@@ -13,13 +21,14 @@ fn load_block(row: u32, index: u32) -> Block {
     block.low[i] = weights[low_at(row, index, i)];
   #end
   #unroll i HIGH_U32S
-    block.high[i] = weight_fields[high_at(row, index, i)];
+    block.high[i] = weight_u32(high_at(row, index, i));
   #end
   #unroll i FIELD_U32S
-    block.field[i] = weight_fields[field_at(row, index) + i] >> (row * FIELD_BYTES % 4 * 8);
+    block.field[i] = weight_u32(field_at(row, index) + i);
   #end
   #if COMMON
-    block.common_field = weight_fields[common_at(row, index)];
+    block.common_field = weight_u32(common_at(row, index));
   #end
+  block.shift = row * FIELD_BYTES % 4 * 8;
   return block;
 }

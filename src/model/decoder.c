@@ -11,7 +11,8 @@ enum { MAX_CHUNK = 8192 };
 static uint32_t fit_chunk(const dn_decoder *decoder) {
   const dn_description *d = decoder->description;
   uint32_t widest = DN_MAX(DN_MAX(d->width, d->ffn_width), 2 * decoder->weights.qkv_width) + 64;
-  uint64_t fits = decoder->ops.caps.max_binding / (4ULL * widest) / 128 * 128;
+  uint64_t fits = decoder->ops.caps.max_binding / (4ULL * widest) / 256 * 256;
+  fits -= DN_MIN(fits, 256); // see dn_token_room
   uint32_t wanted = decoder->options.chunk ? decoder->options.chunk : decoder->ops.tuning.chunk;
   return (uint32_t)DN_MIN(DN_MIN(wanted, DN_MIN(decoder->options.context, MAX_CHUNK)), DN_MAX(fits, DN_VECTOR_TOKENS));
 }

@@ -88,7 +88,7 @@ void dn_attention_prepare(const dn_attention *attention) {
   } else if (choice->fused.rows) {
     groups = tokens * attention->shape.kv_heads;
     turns = DN_CEIL_DIV(keys, choice->fused.keys);
-    per_core = 8;
+    per_core = 4;
   } else {
     groups = tokens * attention->shape.heads / choice->decode[1].queries;
     turns = DN_CEIL_DIV(keys, choice->decode[1].keys);
@@ -131,8 +131,8 @@ static uint32_t offer_cache(dn_plan *plan, const dn_attention *attention, const 
   const dn_kv_type *k = shape->k_type, *v = shape->v_type;
   uint32_t heads = DN_MIN(cache->shard_heads, shape->kv_heads - first);
   offer_common(plan, attention);
-  dn_plan_set(plan, "FIRST_KV_HEAD=%u KV_HEADS=%u GROUP=%u SEQUENCES=%u", first, heads, group_of(shape),
-              attention->step->limits.sequences);
+  dn_plan_set(plan, "FIRST_KV_HEAD=%u KV_HEADS=%u GROUP=%u SEQUENCES=%u WINDOWS=%d", first, heads, group_of(shape),
+              attention->step->limits.sequences, shape->windows);
   dn_plan_set(plan, "K_CODING=%s K_BITS=%u K_WHOLE=%d K_SPIN=%d V_CODING=%s V_BITS=%u V_WHOLE=%d", k->coding, k->bits,
               k->whole, k->spin, v->coding, v->bits, v->whole);
   dn_plan_bind(plan, "pages", attention->step->on_gpu.pages);
@@ -163,8 +163,8 @@ static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_at
   const dn_decode_variant *v = &attention->choice.decode[split];
   uint32_t heads = offer_cache(plan, attention, call->cache, first) * group_of(&attention->shape);
   offer_projection(plan, &attention->shape, call);
-  dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d WINDOWS=%d", v->threads, v->keys,
-              v->queries, v->slices, v->merged, split, attention->shape.windows);
+  dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d", v->threads, v->keys, v->queries,
+              v->slices, v->merged, split);
   if (!split) dn_plan_output(plan, call->output);
   dn_launch launch =
       attending(&attention->shape, heads / group_of(&attention->shape), (dn_extent){DN_FIXED, heads / v->queries},
@@ -187,9 +187,10 @@ static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_att
   bool fused = when & DN_WHEN_DECODE, split = when & DN_WHEN_SPLIT;
   const dn_tiled_variant *v = fused ? &attention->choice.fused : &attention->choice.tiled;
   uint32_t heads = offer_cache(plan, attention, call->cache, first);
-  dn_plan_set(plan, "PRODUCTS=%s THREADS=%u ROWS=%u KEYS=%u SUBGROUPS=%u LANES=%u HOLD=%d SPLIT=%d FUSED=%d",
+  dn_plan_set(plan,
+              "PRODUCTS=%s THREADS=%u ROWS=%u KEYS=%u SUBGROUPS=%u LANES=%u HOLD=%d LATE_VALUES=%d SPLIT=%d FUSED=%d",
               v->matrix ? "matrix" : "threads", dn_tiled_threads(caps, v), v->rows, v->keys, v->workers, v->lanes,
-              v->hold, split, fused);
+              v->hold, v->late_values, split, fused);
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
   dn_plan_bind(plan, "tiles", attention->step->on_gpu.tiles);
   dn_plan_bind(plan, "attention_bias", call->bias);
@@ -209,6 +210,10 @@ static void add_merge(dn_plan *plan, const dn_attention *attention, const dn_att
   dn_plan_output(plan, call->output);
   dn_plan_add(plan, "attention/merge.wgsl",
               (dn_launch){"merge", {{DN_FIXED, shape->heads}, {DN_TOKENS}}, DN_WHEN_SPLIT});
+}
+
+void dn_plan_cache(dn_plan *plan, const dn_attention *attention, const dn_kv_cache *cache, uint32_t first_head) {
+  offer_cache(plan, attention, cache, first_head);
 }
 
 void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call) {

@@ -64,6 +64,8 @@ typedef struct {
 } dn_kv_cache;
 
 dn_kv_cache dn_kv_cache_create(dn_ops *ops, const dn_attention_shape *shape, uint32_t pages);
+// Gives the next dispatch what kernels/attention/cache.wgsl needs for the shard that starts at `first_head`.
+void dn_plan_cache(dn_plan *plan, const dn_attention *attention, const dn_kv_cache *cache, uint32_t first_head);
 
 typedef struct {
   const dn_kv_cache *cache;

@@ -57,7 +57,6 @@ uint32_t dn_plan_shard(dn_plan *plan, const dn_matrix *matrix, uint32_t first_ro
               field_span(matrix), l.common, matrix->cols);
   if (n.bits) dn_plan_set(plan, "NBITS_BLOCK=%u SCALE_BYTES=%u OFFSETS=%d", n.block, n.scale_bytes, n.zero_points);
   dn_plan_bind(plan, "weights", matrix->shards[first_row / matrix->shard_rows]);
-  dn_plan_bind(plan, "weight_fields", matrix->shards[first_row / matrix->shard_rows]);
   return DN_MIN(matrix->shard_rows, matrix->rows - first_row);
 }
 

@@ -31,33 +31,39 @@ dn_tuning dn_tuning_for(const dn_caps *caps) {
 }
 
 uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most) {
-  uint32_t growth = tuning->class == DN_CLASS_LARGE ? 2 : 4;
-  uint32_t next = !last ? 1 : last == DN_VECTOR_TOKENS ? 16 : last * growth;
-  // Even the last is a round number, so that the shaders in the disk cache serve any context.
-  return DN_MIN(next, dn_token_room(most));
+  static const uint32_t fine[] = {1, 2, 4, 16, 32, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 0};
+  static const uint32_t coarse[] = {1, 4, 16, 64, 256, 0};
+  const uint32_t *next = tuning->class == DN_CLASS_LARGE ? fine : coarse;
+  while (*next && *next <= last) next++;
+  return *next ? *next : most;
 }
 
 // ---- Matmul ----
 
 const dn_matmul_variant dn_matmul_variants[] = {
-    // kernel, tile, across, depth, stages, ahead, direct
-    {DN_MATMUL_VECTOR, 1, 16, 32, 16, 4, .classes = LARGE},
-    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 4, .classes = LARGE},
-    {DN_MATMUL_VECTOR, 2, 16, 16, 16, 4, .classes = LARGE},
-    {DN_MATMUL_VECTOR, 4, 16, 16, 16, 3, .classes = LARGE},
-    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 2, .classes = SMALL},
-    {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, .classes = SOFTWARE},
-    {DN_MATMUL_VECTOR, 4, 16, 10, 16, 1, .classes = ANY},
+    // kernel, tile, across, depth, ahead, classes, speed, panels
+    {DN_MATMUL_VECTOR, 1, 16, 32, 16, 1, 8, 0, LARGE, 0, 2, 16},
+    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 16, 0, LARGE},
+    {DN_MATMUL_VECTOR, 2, 16, 16, 16, 1, 8, 0, LARGE},
+    {DN_MATMUL_VECTOR, 4, 16, 16, 16, 1, 4, 0, LARGE},
+    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 4, 0, SMALL},
+    {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, 1, 0, SOFTWARE},
+    {DN_MATMUL_VECTOR, 4, 16, 4, 16, 1, 2, 0, ANY},
 
-    {DN_MATMUL_MATRIX, 128, 128, 2, 2, 1, 1, 1, false, LARGE, 100},
-    {DN_MATMUL_MATRIX, 64, 128, 1, 4, 1, 1, 1, false, LARGE, 70},
-    {DN_MATMUL_MATRIX, 16, 32, 1, 2, 4, 1, 1, true, LARGE, 25},
-    {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, false, SMALL, 100},
-    {DN_MATMUL_MATRIX, 32, 32, 2, 2, 1, 1, 1, false, SMALL | SOFTWARE, 50},
+    {DN_MATMUL_MATRIX, 256, 64, 4, 1, 1, 2, 1, LARGE, 100},
+    {DN_MATMUL_MATRIX, 192, 64, 4, 1, 1, 2, 2, LARGE, 92},
+    {DN_MATMUL_MATRIX, 128, 64, 2, 1, 2, 2, 2, LARGE, 80},
+    {DN_MATMUL_MATRIX, 96, 64, 2, 1, 2, 2, 4, LARGE, 70},
+    {DN_MATMUL_MATRIX, 64, 64, 2, 1, 2, 2, 4, LARGE, 56},
+    {DN_MATMUL_MATRIX, 32, 64, 1, 2, 2, 2, 4, LARGE, 39},
+    {DN_MATMUL_MATRIX, 16, 64, 1, 2, 2, 2, 4, LARGE, 26},
+    {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, SMALL, 100},
+    {DN_MATMUL_MATRIX, 16, 32, 1, 2, 2, 1, 2, SMALL, 40},
+    {DN_MATMUL_MATRIX, 32, 32, 2, 2, 1, 1, 1, SOFTWARE, 50},
 
-    {DN_MATMUL_THREADS, 64, 128, 8, 16, 2, .classes = LARGE, 100},
-    {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, .classes = LARGE | SMALL, 90},
-    {DN_MATMUL_THREADS, 16, 64, 4, 16, 1, .classes = ANY, 40},
+    {DN_MATMUL_THREADS, 64, 128, 8, 16, 1, 2, 0, LARGE, 100},
+    {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, 1, 0, LARGE | SMALL, 90},
+    {DN_MATMUL_THREADS, 16, 64, 4, 16, 1, 1, 0, ANY, 40},
 };
 const size_t dn_matmul_variant_count = DN_COUNT(dn_matmul_variants);
 
@@ -67,18 +73,16 @@ dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized) {
 }
 
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
-  return v->across_tokens * v->across_rows * (v->kernel == DN_MATMUL_MATRIX ? caps->adapter.subgroup_max : 1);
+  return v->across_tokens * v->across_rows * v->across_depth *
+         (v->kernel == DN_MATMUL_MATRIX ? caps->adapter.subgroup_max : 1);
 }
 
 // In bytes, as the kernels declare it.
 static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
-  uint32_t sums = v->across_tokens * (v->tile_rows / 4 + 1);
+  uint32_t sums = v->across_tokens * v->across_depth * (v->tile_rows / 4 + 1);
   switch (v->kernel) {
-  case DN_MATMUL_VECTOR:
-    return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + v->depth * (form == DN_FORM_Q8 ? 48 : 128));
-  case DN_MATMUL_MATRIX:
-    return 16 *
-           DN_MAX((v->tile_rows + !v->direct * v->tile_tokens) * (v->stages * v->depth * 4 + 1), sums * caps->matrix.m);
+  case DN_MATMUL_VECTOR: return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(48 * v->depth, 128));
+  case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
   default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
   }
 }
@@ -90,12 +94,14 @@ bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form for
          matmul_memory(caps, v, form) <= caps->workgroup_memory;
 }
 
-// The busiest core's time, in multiply-adds of the best variant. Each part also costs the trip of its sums.
+// The busiest core's time, in multiply-adds of the best variant. A core runs two workgroups at once, and one alone
+// cannot hide its own waits. Starting and finishing a tile costs as much as some columns, and each part's sums make a
+// trip through memory. The figures fit an H100.
 static double tiled_cost(const dn_matmul_variant *v, dn_matmul_shape shape, uint32_t parts, uint32_t cores) {
   uint32_t groups = DN_CEIL_DIV(shape.tokens, v->tile_tokens) * DN_CEIL_DIV(shape.rows, v->tile_rows) * parts;
-  uint32_t rounds = DN_CEIL_DIV(groups, cores);
-  double alone = rounds == 1 ? 1.5 : 1; // one workgroup cannot hide its own waits
-  return rounds * alone * v->tile_tokens * v->tile_rows * ((double)shape.cols / parts * 100 / v->speed + 256);
+  uint32_t turns = DN_CEIL_DIV(groups, cores);
+  double tile = 100.0 / v->speed * v->tile_tokens * v->tile_rows * ((double)shape.cols / parts + 128);
+  return (turns + 0.45 * (turns % 2)) * tile + 500.0 * parts * shape.tokens * shape.rows / cores;
 }
 
 dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
@@ -107,6 +113,8 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
     if (!(v->classes & tuning.class) || !dn_matmul_runs(caps, v, shape.form) ||
         vector != (shape.tokens <= DN_VECTOR_TOKENS))
       continue;
+    uint32_t panels = shape.rows / 16 / tuning.cores;
+    if (v->most_panels && (panels < v->least_panels || panels > v->most_panels)) continue;
     if (vector && v->tile_tokens >= shape.tokens) return (dn_matmul_choice){v, 1};
     uint32_t most_parts = DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
     for (uint32_t parts = 1; !vector && parts <= DN_MAX(most_parts, 1); parts++) {
@@ -129,12 +137,16 @@ const dn_decode_variant dn_decode_variants[] = {
 const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
 
 const dn_tiled_variant dn_tiled_variants[] = {
-    // matrix, rows, keys, workers, lanes, hold, largest head, classes, fused
-    {true, 16, 32, 1, 0, true, 128, LARGE, true}, {true, 16, 16, 2, 0, true, 128, SOFTWARE, true},
-    {true, 64, 32, 4, 0, true, 128, LARGE},       {true, 64, 32, 4, 0, false, 256, LARGE | SMALL},
-    {true, 32, 64, 2, 0, false, 128, SMALL},      {true, 16, 16, 2, 0, false, 256, SOFTWARE},
-    {false, 64, 32, 128, 8, false, 128, LARGE},   {false, 32, 32, 128, 8, false, 128, LARGE | SMALL},
-    {false, 32, 16, 64, 8, false, 256, ANY},      {false, 16, 16, 32, 16, false, 512, ANY},
+    // matrix, rows, keys, workers, lanes, hold, late values, largest head, classes, fused
+    {true, 16, 32, 2, 2, true, true, 128, LARGE, true},
+    {true, 8, 16, 2, 2, true, true, 128, SOFTWARE, true},
+    {true, 64, 32, 4, 1, true, true, 128, LARGE},
+    {true, 64, 32, 4, 2, false, true, 256, LARGE | SMALL},
+    {true, 16, 16, 2, 1, false, false, 256, SOFTWARE},
+    {false, 64, 32, 128, 8, false, true, 128, LARGE},
+    {false, 32, 32, 128, 8, false, true, 128, LARGE | SMALL},
+    {false, 32, 16, 64, 8, false, true, 256, ANY},
+    {false, 16, 16, 32, 16, false, true, 512, ANY},
 };
 const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
 
@@ -144,9 +156,9 @@ bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, dn_heads heads) {
   for (v->slices = DN_MIN(v->keys, 64); v->slices * head_size > 8 * v->threads;) v->slices /= 2;
   if (!v->slices || v->threads > caps->max_threads) return false;
   for (; v->queries; v->queries--) {
-    uint32_t fixed = (v->queries + 3 + heads.exact) * head_size * 4 + 256, sums = v->slices * (head_size + 4) * 4;
+    uint32_t fixed = (v->queries + 3 + heads.exact) * head_size * 4 + 384, sums = v->slices * (head_size + 4) * 4;
     if (group % v->queries || fixed + DN_MAX(2 * v->queries * v->threads * 4, sums) > caps->workgroup_memory) continue;
-    v->merged = DN_MIN(v->queries, DN_MIN(caps->workgroup_memory - fixed, DN_MAX(sums, 26000)) / sums);
+    v->merged = DN_MIN(v->queries, DN_MIN(caps->workgroup_memory - fixed, DN_MAX(sums, 9000)) / sums);
     return true;
   }
   return false;
@@ -161,13 +173,14 @@ bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, dn_heads head
   if (v->fused && heads.group > v->rows) return false;
   uint32_t threads = dn_tiled_threads(caps, v), head_size = heads.size;
   uint32_t memory =
-      16 * ((1 + heads.exact) * v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) + 4 * threads + 96;
+      16 * ((1 + heads.exact) * (2 - v->late_values) * v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) +
+      4 * threads + 96;
   if (v->fused) memory += (heads.group + 2) * head_size * 4;
   if (head_size > v->max_head_size || threads > caps->max_threads || memory > caps->workgroup_memory ||
       threads % v->rows || threads % v->keys)
     return false;
   return !v->matrix ||
-         (v->rows / v->workers % caps->matrix.m == 0 && v->keys * v->rows / threads % caps->matrix.k == 0);
+         (v->rows * v->lanes / v->workers % caps->matrix.m == 0 && v->keys / v->lanes % caps->matrix.n == 0);
 }
 
 bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choice *choice) {
@@ -188,9 +201,8 @@ const char *dn_form_name(dn_form form) { return form == DN_FORM_F32 ? "f32" : fo
 
 void dn_name_matmul(dn_buf *name, const dn_matmul_variant *v) {
   static const char *const kernels[] = {"vector", "matrix", "threads"};
-  dn_buf_printf(name, "matmul/%s %ux%u over %ux%u depth %u%s%s", kernels[v->kernel], v->tile_tokens, v->tile_rows,
-                v->across_tokens, v->across_rows, v->depth, v->stages > 1 ? " staged twice" : "",
-                v->direct ? " direct" : "");
+  dn_buf_printf(name, "matmul/%s %ux%u over %ux%ux%u depth %u", kernels[v->kernel], v->tile_tokens, v->tile_rows,
+                v->across_tokens, v->across_rows, v->across_depth, v->depth);
 }
 
 void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {

@@ -37,11 +37,11 @@ typedef enum { DN_MATMUL_VECTOR, DN_MATMUL_MATRIX, DN_MATMUL_THREADS } dn_matmul
 typedef struct {
   dn_matmul_kernel kernel;
   uint32_t tile_tokens, tile_rows;
-  uint32_t across_tokens, across_rows; // subgroups or threads; for the vector kernel, slices by 16 rows
-  uint32_t depth, stages, ahead;
-  bool direct;
+  uint32_t across_tokens, across_rows, across_depth; // subgroups or threads; for the vector kernel, slices by 16 rows
+  uint32_t depth, ahead;
   unsigned classes;
-  uint32_t speed; // of a busy core, in percent of the best variant's
+  uint32_t speed;                     // of a busy core on a tiled variant, in percent of the best one's
+  uint32_t least_panels, most_panels; // if not zero, a vector variant is for matrices with so many for each core
 } dn_matmul_variant;
 
 extern const dn_matmul_variant dn_matmul_variants[];
@@ -51,7 +51,7 @@ enum { DN_VECTOR_TOKENS = 4 }; // the most that the vector kernel takes
 
 // Kernels work on whole tiles of tokens, so buffers need room for so many.
 static inline uint32_t dn_token_room(uint32_t tokens) {
-  return tokens <= DN_VECTOR_TOKENS ? DN_VECTOR_TOKENS : DN_ROUND_UP(tokens, 128);
+  return tokens <= DN_VECTOR_TOKENS ? DN_VECTOR_TOKENS : DN_ROUND_UP(tokens, 16) + 256;
 }
 
 typedef struct {
@@ -87,8 +87,8 @@ typedef struct {
   bool matrix;
   uint32_t rows, keys;
   uint32_t workers; // subgroups, or threads
-  uint32_t lanes;   // without matrices
-  bool hold;        // with them
+  uint32_t lanes;
+  bool hold, late_values;
   uint32_t max_head_size;
   unsigned classes;
   bool fused; // for split decoding, in place of the decode kernel
