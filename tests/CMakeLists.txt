@@ -18,6 +18,8 @@ foreach(test IN LISTS tests)
   target_link_libraries(${name} ${layer}_support)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND ${name})
+  # What lavapipe's globals point to would look like a leak once it is unloaded.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING=1)
 endforeach()
 
 # probes/LAYER/NAME.c is the program NAME_probe, through which the tests in oracle/ reach inside that layer.
