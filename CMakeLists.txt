@@ -61,6 +61,7 @@ dunlin_layer(api dn_engine dn_chat)
 dunlin_layer(openai dn_api)
 dunlin_layer(check dn_ops)
 dunlin_layer(native dn_openai dn_check dep::curl)
+dunlin_layer(onnx dn_native)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.wgsl)
 add_custom_command(OUTPUT kernels.c DEPENDS ${kernels} cmake/embed.cmake VERBATIM

@@ -111,8 +111,8 @@ typedef struct {
 } dunlin_graph;
 
 // Says whether the device can run a graph, and how many bytes of GPU memory its program would take as scratch.
-// A yes holds for all lengths up to the longest. It looks at no buffer or weights, and compiles nothing.
-// A no is DUNLIN_ERROR_UNSUPPORTED or DUNLIN_ERROR_ARGUMENT, and names the node and its attribute or tensor.
+// A yes holds for all lengths up to the longest. It needs no buffers, and compiles nothing.
+// A no names the node and its attribute or tensor; it is DUNLIN_ERROR_MEMORY for a size past the GPU's limits.
 DUNLIN_API bool dunlin_program_query(const dunlin_device *device, const dunlin_graph *graph, uint64_t *scratch,
                                      dunlin_error *err);
 

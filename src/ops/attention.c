@@ -207,6 +207,7 @@ static void add_merge(dn_plan *plan, const dn_attention *attention, const dn_att
   offer_common(plan, attention);
   dn_plan_set(plan, "THREADS=%u", DN_MIN(DN_MIN(plan->ops->caps.max_threads, 512) / quads, most) * quads);
   dn_plan_bind(plan, "sinks", call->sinks);
+  dn_plan_bind(plan, "attention_bias", call->bias); // declared with the softmax, though not read here
   dn_plan_output(plan, call->output);
   dn_plan_add(plan, "attention/merge.wgsl",
               (dn_launch){"merge", {{DN_FIXED, shape->heads}, {DN_TOKENS}}, DN_WHEN_SPLIT});
