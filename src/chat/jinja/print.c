@@ -34,11 +34,12 @@ static void write_float(jj *j, jj_value *out, double real, bool json) {
     return;
   }
   yyjson_val number = {0};
-  char text[64] = {0}, digits[40] = {0};
+  yyjson_alc allocator;
+  char text[64], digits[40] = {0}, pool[256]; // room for any number
   yyjson_set_real(&number, fabs(real));
-  yyjson_write_number(&number, text);
-  int count = 0, point = (int)strcspn(text, ".e"); // the value is 0.digits times ten to the `point`
-  const char *c = text;
+  yyjson_alc_pool_init(&allocator, pool, sizeof pool);
+  const char *c = yyjson_val_write_opts(&number, 0, &allocator, NULL, NULL);
+  int count = 0, point = (int)strcspn(c, ".e"); // the value is 0.digits times ten to the `point`
   for (; *c && *c != 'e'; c++) {
     if (*c == '0' && !count)
       point--;
