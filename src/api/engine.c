@@ -41,8 +41,9 @@ bool dn_resolve_options(const dunlin_model *model, const dunlin_engine_options *
     return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "cannot quantize to \"%s\": use q4_0 or q8_0", quant);
 
   const char *kv = options->kv ? options->kv : dn_kv_types->name, *comma = strchr(kv, ',');
-  return (out->k_type = kv_type((dn_str){kv, strcspn(kv, ",")}, err)) &&
-         (out->v_type = kv_type(dn_str_of(comma ? comma + 1 : kv), err));
+  out->k_type = kv_type((dn_str){kv, strcspn(kv, ",")}, err);
+  out->v_type = kv_type(dn_str_of(comma ? comma + 1 : kv), err);
+  return out->k_type && out->v_type;
 }
 
 // A draft serves one request at a time, as far as its own context reaches.

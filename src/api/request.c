@@ -22,7 +22,8 @@ static bool constrain(dunlin_request *request, const dunlin_request_options *opt
   if (!engine->lexicon)
     engine->lexicon =
         dn_lexicon_of(model->tokenizer, model->description.vocabulary, model->stops, model->stop_count, err);
-  return engine->lexicon && (request->generation.guide = dn_guide_create(engine->lexicon, &options->constraint, err));
+  if (engine->lexicon) request->generation.guide = dn_guide_create(engine->lexicon, &options->constraint, err);
+  return request->generation.guide;
 }
 
 static dunlin_request *start(dunlin_engine *engine, dn_generation generation, const uint32_t *ids, size_t count,

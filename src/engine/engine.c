@@ -46,7 +46,9 @@ bool dn_engine_create(dn_engine *engine, dn_gpu *gpu, const dn_description *desc
   uint32_t slots = options->sequences;
   engine->runs = dn_ops_alloc(ops, slots, sizeof *engine->runs);
   engine->extras = dn_ops_alloc(ops, decoder->step.limits.rows, sizeof *engine->extras);
-  for (size_t i = 0; i < DN_MAX_FLIGHTS; i++) engine->flights[i].tickets = dn_ops_alloc(ops, slots, sizeof(dn_ticket));
+  engine->flights = dn_ops_alloc(ops, DN_MAX_FLIGHTS, sizeof *engine->flights);
+  for (size_t i = 0; engine->flights && i < DN_MAX_FLIGHTS; i++)
+    engine->flights[i].tickets = dn_ops_alloc(ops, slots, sizeof(dn_ticket));
   engine->pacer = (dn_pacer){ops->tuning.steps_in_flight, ops->tuning.steps_in_flight};
   dn_pooler_create(&engine->pooler, &decoder->step, decoder->residual, decoder->weights.output_gains,
                    description->width, description->norm_epsilon);

@@ -54,8 +54,8 @@ typedef struct {
   dn_speculator speculator;
   dn_stop_rule stop_rule;
   dn_run *runs;
-  dn_row_extras *extras;             // of the newest step's rows
-  dn_flight flights[DN_MAX_FLIGHTS]; // oldest first
+  dn_row_extras *extras; // of the newest step's rows
+  dn_flight *flights;    // [DN_MAX_FLIGHTS], oldest first
   uint32_t flight_count;
   bool held; // the newest
   dn_pacer pacer;

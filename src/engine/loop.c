@@ -84,7 +84,7 @@ static bool land(dn_engine *engine) {
   const uint32_t *latest = engine->flight_count ? dn_gpu_mapped(flight.readback.buffer) : NULL;
   const float *vectors = dn_gpu_mapped(flight.vectors.buffer);
   if (!latest || (flight.pools && !vectors)) return false;
-  const dn_report *reports = (const void *)(latest + engine->decoder.sampler.latest.size / sizeof *latest);
+  const dn_report *reports = (const void *)((const char *)latest + engine->decoder.sampler.latest.size);
   for (const dn_ticket *t = flight.tickets; t < flight.tickets + flight.ticket_count; t++) {
     if (!t->generation) continue;
     if (t->generation->embeds)
@@ -207,8 +207,10 @@ static bool speculates(dn_engine *engine) {
 static bool take_off(dn_engine *engine) {
   dn_decoder *decoder = &engine->decoder;
   dn_gpu *gpu = decoder->ops.gpu;
-  if (engine->held)
-    return write_masks(engine, &engine->flights[engine->flight_count - 1]) && (finish_step(engine), true);
+  if (engine->held) {
+    if (write_masks(engine, &engine->flights[engine->flight_count - 1])) finish_step(engine);
+    return !engine->held;
+  }
   if (engine->flight_count >= engine->pacer.depth) return false;
   uint32_t guesses = speculates(engine) ? DN_MAX_GUESSES : 0;
   uint32_t count =

@@ -18,8 +18,11 @@ void dn_pacer_note(dn_pacer *p, double now, bool awaited) {
   if (gap > LONG_GAP && !awaited) dn_pacer_restart(p);
   p->last = now;
   p->longest_gap = DN_MAX(p->longest_gap, gap);
-  if (p->results && p->results++ < p->depth) return;
-  if (p->results) judge(p);
+  p->results++;
+  if (p->results > p->depth)
+    judge(p);
+  else if (p->results > 1)
+    return;
   p->results = 1;
   p->first = now;
   p->longest_gap = 0;

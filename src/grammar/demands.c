@@ -90,7 +90,9 @@ static unsigned named_types(dn_grammar *g, yyjson_val *names) {
 static bool read_keywords(const dn_document *doc, dn_demands *d, yyjson_val *schema) {
   bool restricts = false;
   yyjson_obj_iter each = yyjson_obj_iter_with(schema);
-  for (yyjson_val *key; (key = yyjson_obj_iter_next(&each)) && dn_spend(doc->g, DN_COUNT(keywords));) {
+  dn_spend(doc->g, DN_COUNT(keywords) * yyjson_obj_size(schema));
+  for (yyjson_val *key; (key = yyjson_obj_iter_next(&each));) {
+    if (doc->g->failure.status) break;
     yyjson_val *value = yyjson_obj_iter_get_val(key);
     bool harmless = (yyjson_equals_str(key, "$id") && schema == doc->root) ||
                     (yyjson_equals_str(key, "uniqueItems") && yyjson_is_false(value));
@@ -125,8 +127,10 @@ static yyjson_val *resolve(const dn_document *doc, dn_str uri) {
   yyjson_val *target =
       *uri.data == '#' ? yyjson_ptr_getn(doc->root, pointer.size ? pointer.data : "", pointer.size) : NULL;
   dn_grammar_release(doc->g, &pointer);
-  if (!target) dn_refuse(doc->g, "the schema's \"$ref\" points to nothing within it: %.200s", uri.data);
-  dn_spend(doc->g, 200 + uri.size); // finding a member takes a pass over those before it
+  if (!target)
+    dn_refuse(doc->g, "the schema's \"$ref\" points to nothing within it: %.200s", uri.data);
+  else
+    dn_spend(doc->g, uri.size + (size_t)(target - doc->root) / 16); // the search passed over what lies before it
   return target;
 }
 
@@ -142,7 +146,7 @@ static void demand(const dn_document *doc, dn_demands *d, yyjson_val *schema, in
     dn_refuse(doc->g, "the schema's \"allOf\", \"anyOf\" and \"$ref\" put more than %d schemas on one value",
               DN_MAX_DEMANDS);
   if (doc->g->failure.status) return;
-  if (restricts) d->schemas[d->count++] = schema;
+  if (restricts && d->count < DN_MAX_DEMANDS) d->schemas[d->count++] = schema;
 
   yyjson_val *type = yyjson_obj_get(schema, "type"), *reference = yyjson_obj_get(schema, "$ref");
   if (type) d->forbidden |= DN_JSON_ANY & ~named_types(doc->g, type);
@@ -154,6 +158,12 @@ static void demand(const dn_document *doc, dn_demands *d, yyjson_val *schema, in
 }
 
 void dn_demand(const dn_document *doc, dn_demands *d, yyjson_val *schema) { demand(doc, d, schema, 0); }
+
+bool dn_spend_on(const dn_document *doc, const dn_demands *d) {
+  size_t keys = 1;
+  for (uint32_t i = 0; i < d->count; i++) keys += yyjson_obj_size(d->schemas[i]);
+  return dn_spend(doc->g, 8 * keys);
+}
 
 yyjson_val *dn_next_keyword(const dn_demands *d, const char *keyword, uint32_t *at) {
   yyjson_val *value = NULL;
@@ -199,7 +209,9 @@ dn_demands dn_item_demands(const dn_document *doc, const dn_demands *d, size_t i
   return item;
 }
 
+// Two arrays or objects count as different. That only loses values, and keeps comparing quick.
 static bool equal(yyjson_val *a, yyjson_val *b) {
+  if (a == b || yyjson_is_ctn(a)) return a == b;
   return yyjson_is_real(a) != yyjson_is_real(b) && yyjson_is_num(a) && yyjson_is_num(b)
              ? yyjson_get_num(a) == yyjson_get_num(b)
              : yyjson_equals(a, b);
@@ -207,7 +219,8 @@ static bool equal(yyjson_val *a, yyjson_val *b) {
 
 static bool contains(const dn_document *doc, yyjson_val *list, yyjson_val *value) {
   yyjson_arr_iter each = yyjson_arr_iter_with(list);
-  for (yyjson_val *item; (item = yyjson_arr_iter_next(&each)) && dn_spend(doc->g, 1);)
+  if (!dn_spend(doc->g, yyjson_arr_size(list))) return false;
+  for (yyjson_val *item; (item = yyjson_arr_iter_next(&each));)
     if (equal(item, value)) return true;
   return false;
 }
@@ -240,8 +253,7 @@ static bool within_limits(const dn_demands *d, yyjson_val *value) {
 
 bool dn_admits(const dn_document *doc, const dn_demands *d, yyjson_val *value) {
   unsigned type = dn_json_type_of(value);
-  for (uint32_t i = 0; i < d->count; i++) dn_spend(doc->g, 8 * yyjson_obj_size(d->schemas[i]));
-  if (doc->g->failure.status || !(type & ~d->forbidden) || !within_limits(d, value)) return false;
+  if (!dn_spend_on(doc, d) || !(type & ~d->forbidden) || !within_limits(d, value)) return false;
   for (size_t i = 0; type & d->hinted && i < DN_COUNT(keywords); i++) {
     bool limit = keywords[i].takes & DN_JSON_NUMBER && type != DN_JSON_ARRAY;
     if (keywords[i].concerns & type && !limit && dn_keyword(d, keywords[i].name))
@@ -271,11 +283,13 @@ static bool lists_apart(const dn_document *doc, const dn_demands *a, const dn_de
 // Objects are told apart by a member that one of them requires.
 static bool excludes(const dn_document *doc, const dn_demands *a, const dn_demands *b, int depth) {
   unsigned common = DN_JSON_ANY & ~(a->forbidden | b->forbidden);
+  if (!dn_spend_on(doc, a) || !dn_spend_on(doc, b)) return false;
   if (!common || lists_apart(doc, a, b)) return true;
   if (common != DN_JSON_OBJECT || depth == MAX_DISCRIMINATOR_DEPTH) return false;
   DN_EACH_KEYWORD(names, a, "required") {
     yyjson_arr_iter each = yyjson_arr_iter_with(names);
-    for (yyjson_val *name; (name = yyjson_arr_iter_next(&each)) && dn_spend(doc->g, 1);) {
+    for (yyjson_val *name; (name = yyjson_arr_iter_next(&each));) {
+      if (!dn_spend_on(doc, a)) return false;
       dn_demands ours = dn_member_demands(doc, a, name), theirs = dn_member_demands(doc, b, name);
       if (excludes(doc, &ours, &theirs, depth + 1) || lists_apart(doc, &theirs, &ours)) return true;
     }

@@ -37,6 +37,8 @@ typedef struct {
 
 // `schema` may be NULL.
 void dn_demand(const dn_document *doc, dn_demands *d, yyjson_val *schema);
+// dn_spend, for looking up a few keywords: each takes a pass over the schemas.
+bool dn_spend_on(const dn_document *doc, const dn_demands *d);
 // A keyword's value in the first schema from `*at` on that has it, or NULL. It moves `*at` past that schema.
 yyjson_val *dn_next_keyword(const dn_demands *d, const char *keyword, uint32_t *at);
 #define DN_EACH_KEYWORD(value, d, keyword)                                                                             \

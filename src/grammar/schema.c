@@ -164,13 +164,13 @@ static dn_rule object(compiler *c, const dn_demands *d) {
 static dn_rule branches(compiler *c, dn_demands d, yyjson_val *list, bool exactly_one) {
   dn_rule rule = DN_NOTHING;
   yyjson_arr_iter each = yyjson_arr_iter_with(list);
-  for (yyjson_val *schema; (schema = yyjson_arr_iter_next(&each)) && dn_spend(c->doc.g, 1);) {
+  while (yyjson_arr_iter_has_next(&each) && dn_spend(c->doc.g, 1)) {
     dn_demands branch = d;
-    dn_demand(&c->doc, &branch, schema);
+    dn_demand(&c->doc, &branch, yyjson_arr_iter_next(&each));
     yyjson_arr_iter later = each;
-    for (yyjson_val *next; exactly_one && (next = yyjson_arr_iter_next(&later)) && dn_spend(c->doc.g, 1);) {
+    while (exactly_one && yyjson_arr_iter_has_next(&later) && dn_spend(c->doc.g, 1)) {
       dn_demands other = {.forbidden = d.forbidden};
-      dn_demand(&c->doc, &other, next);
+      dn_demand(&c->doc, &other, yyjson_arr_iter_next(&later));
       if (!dn_disjoint(&c->doc, &branch, &other))
         dn_refuse(c->doc.g, "the schema keyword \"oneOf\" cannot be enforced where a value might fit two of its "
                             "schemas: use \"anyOf\"");
@@ -219,8 +219,7 @@ static dn_rule compile(compiler *c, const dn_demands *d) {
   bool recurs = d->refers || !d->count;
   const known_rule *known = (const void *)c->known.data;
   size_t count = recurs ? c->known.size / sizeof *known : 0;
-  for (uint32_t i = 0; i < d->count; i++) dn_spend(g, 16 * yyjson_obj_size(d->schemas[i]));
-  if (!dn_spend(g, count + 1)) return DN_NOTHING;
+  if (!dn_spend_on(&c->doc, d) || !dn_spend(g, count)) return DN_NOTHING;
   for (size_t i = 0; i < count; i++)
     if (same(&known[i].demands, d)) return known[i].rule;
   dn_rule declared = recurs ? dn_declare(g) : DN_NOTHING;
@@ -232,7 +231,6 @@ static dn_rule compile(compiler *c, const dn_demands *d) {
   return rule;
 }
 
-// The JSON library compares values by recursion, so depth is limited in constants too.
 static bool shallow(yyjson_val *json, int room) {
   yyjson_arr_iter items = yyjson_arr_iter_with(json);
   yyjson_obj_iter keys = yyjson_obj_iter_with(json);

@@ -57,6 +57,7 @@ dunlin_engine *dunlin_engine_open(const dunlin_model *model, const dunlin_engine
   dunlin_engine_options options = given ? *given : (dunlin_engine_options){0};
   dn_decoder_options resolved;
   if (!dn_resolve_options(model, &options, &resolved, err)) return NULL;
+  resolved.plans_on_demand = resolved.sequences == 1 && !resolved.shaders.receive; // a server should never stall
   dunlin_tier tier = options.tier;
   dunlin_error failure;
   dunlin_engine *engine = open_in_tier(model, &options, &resolved, &tier, &failure);

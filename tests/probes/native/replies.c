@@ -85,8 +85,10 @@ static void sample(probe *p, const char *schema, size_t count) {
     dn_buf text = {0};
     dunlin_event event = {0};
     bool ok = requests[i];
-    while (ok && !event.finish && (ok = dunlin_request_next(requests[i], &event, &p->err)))
-      dn_buf_add(&text, event.text, event.size);
+    while (ok && !event.finish) {
+      ok = dunlin_request_next(requests[i], &event, &p->err);
+      if (ok) dn_buf_add(&text, event.text, event.size);
+    }
     print_reply(p, ok, event.finish == DUNLIN_FINISH_STOP, &text);
     dunlin_request_close(requests[i]);
   }
@@ -109,7 +111,7 @@ static bool run(probe *p, bool walks, size_t count) {
     for (size_t i = 0; walks && i < count; i++) walk(p, line);
     if (!walks) sample(p, line, count);
   }
-  if (walks)
+  if (p->masks)
     (void)fprintf(stderr, "%llu masks: %.0f us on average, %.0f us at most\n", (unsigned long long)p->masks,
                   1e6 * p->seconds / (double)p->masks, 1e6 * p->longest);
   return true;

@@ -108,7 +108,7 @@ static void receive(world *w, const flight *f, client *c, const uint32_t *ids) {
       end(w, c);
       w->finished++;
     }
-    if (!c->active || i == f->guesses || ids[i] != f->guessed[i]) return;
+    if (!c->active || i >= GUESSES || i == f->guesses || ids[i] != f->guessed[i]) return;
     dn_job_confirm(job);
   }
 }

@@ -276,7 +276,7 @@ static void a_lost_device_is_an_error_and_a_new_engine_works(void **state) {
   dn_decoder_options options;
   assert_ok(dn_resolve_options(f->model, &(dunlin_engine_options){.context = CONTEXT, .chunk = 1, .sequences = 4},
                                &options, &last_error));
-  dn_gpu *gpu = dn_native_gpu((dn_gpu_options){.tier = DUNLIN_TIER_SUBGROUP}, &last_error);
+  dn_gpu *gpu = dn_native_gpu((dn_gpu_options){.tier = DUNLIN_TIER_SUBGROUP, .checks = true}, &last_error);
   dunlin_engine *loading = dn_engine_for(f->model, gpu, &options, 0, &last_error);
   assert_ok(loading);
   dn_gpu_lose(gpu);
@@ -314,6 +314,25 @@ static void look_up_saves_steps_and_changes_no_token(void **state) {
   dunlin_statistics s = statistics_of(engine);
   assert_true(s.accepted > 20 && s.accepted < s.drafted && s.steps < 100);
   dunlin_engine_close(engine);
+}
+
+static double ticking_clock(void) { return fake_seconds += 0.001; }
+
+// Time passes only when the engine looks, so a checking step costs as much as a plain one.
+static void speculation_starts_once_a_plain_step_has_been_timed(void **state) {
+  fixture *f = *state;
+  dn_engine *core = &f->engine->core;
+  core->clock = ticking_clock;
+  core->pacer.step_seconds = 0;
+  core->speculator.lookup = true;
+  talk t = prompt_of(105, 10, reply_of(40, 0));
+  t.options.biases = &(dunlin_bias){'a', 50};
+  t.options.bias_count = 1;
+  converse(f->engine, &t);
+  assert_faithful(f, &t);
+  assert_true(statistics_of(f->engine).accepted > 20);
+  core->clock = NULL;
+  core->speculator.lookup = false;
 }
 
 static void a_draft_changes_no_token_and_is_dropped_if_it_is_wrong(void **state) {
@@ -356,6 +375,7 @@ int main(void) {
       cmocka_unit_test(a_model_that_does_not_fit_is_refused_with_the_sizes),
       cmocka_unit_test(a_lost_device_is_an_error_and_a_new_engine_works),
       cmocka_unit_test(look_up_saves_steps_and_changes_no_token),
+      cmocka_unit_test(speculation_starts_once_a_plain_step_has_been_timed),
       cmocka_unit_test(a_draft_changes_no_token_and_is_dropped_if_it_is_wrong),
   };
   return cmocka_run_group_tests(tests, open_fixture, close_fixture);

@@ -11,7 +11,8 @@ static dn_lexicon *lexicon;
 static int open_lexicon(void **state) {
   (void)state;
   model = open_tiny((tiny_options){0});
-  assert_ok(lexicon = dn_lexicon_of(model->tokenizer, VOCABULARY, model->stops, model->stop_count, &last_error));
+  lexicon = dn_lexicon_of(model->tokenizer, VOCABULARY, model->stops, model->stop_count, &last_error);
+  assert_ok(lexicon);
   return 0;
 }
 

@@ -127,6 +127,7 @@ dunlin_model *open_tiny(tiny_options options) {
 
 dunlin_engine *open_engine(const dunlin_model *model, dunlin_engine_options options) {
   options.tier = DUNLIN_TIER_SUBGROUP;
+  options.checks = true;
   options.context = CONTEXT;
   options.chunk = options.chunk ? options.chunk : 16;
   options.sequences = 4; // a constant of the shaders, so every engine finds them in the disk cache
@@ -176,11 +177,12 @@ void ask(dunlin_engine *engine, talk *t) {
   t->count = t->prompt;
   t->last = (dunlin_event){0};
   *t->text = 0;
-  assert_ok(t->request = dunlin_generate(engine, t->ids, t->prompt, &t->options, &last_error));
+  t->request = dunlin_generate(engine, t->ids, t->prompt, &t->options, &last_error);
+  assert_ok(t->request);
 }
 
 static void take_event(talk *t) {
-  assert_true(t->count <= CONTEXT && strlen(t->text) + t->last.size < sizeof t->text);
+  if (t->count > CONTEXT || strlen(t->text) + t->last.size >= sizeof t->text) abort();
   t->logprobs[t->count] = t->last.logprob;
   t->ids[t->count++] = t->last.token;
   memcpy(t->text + strlen(t->text), t->last.text, t->last.size + 1);

@@ -30,7 +30,7 @@ typedef struct {
 
 dunlin_model *open_tiny(tiny_options options);
 double tiny_head(uint64_t seed, uint32_t token, uint32_t column);
-// Tier, context and chunk have the tests' own defaults. It has no clock, so that no result depends on timing.
+// With a browser's checks and the tests' own sizes. It has no clock, so that no result depends on timing.
 dunlin_engine *open_engine(const dunlin_model *model, dunlin_engine_options options);
 dunlin_statistics statistics_of(const dunlin_engine *engine);
 
