@@ -83,6 +83,8 @@ add_subdirectory(app/server)
 add_subdirectory(app/cli)
 add_executable(hello examples/hello.c)
 target_link_libraries(hello dunlin)
+add_executable(operators examples/operators.c)
+target_link_libraries(operators dunlin)
 
 if(DUNLIN_TESTS)
   enable_testing()

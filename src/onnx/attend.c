@@ -200,7 +200,6 @@ void dn_attend_record(dn_node *node) {
   output.tile = 1; // plain rows
   if (!dn_ops_check(sizing, NULL)) return;
 
-  // The largest first, as in a matmul, so that the two share well.
   dn_slice *shared[] = {&attention->queries,       &output.buffer,
                         &attention->partials,      &state->step.on_gpu.tokens,
                         &state->step.on_gpu.tiles, &state->step.on_gpu.pages};

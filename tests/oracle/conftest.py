@@ -37,3 +37,20 @@ def model_probe(build):
 @pytest.fixture(scope="session")
 def llama_cpp():
     return LlamaCpp(ROOT / ".deps" / "llama")
+
+
+@pytest.fixture(scope="session")
+def devices(build):
+    """Opens each kind of the Operator API's device once: devices(tier, mode)."""
+    from operators_kit import Device
+
+    opened = {}
+
+    def device(tier="auto", mode="checked"):
+        if (tier, mode) not in opened:
+            opened[tier, mode] = Device(build, tier, mode)
+        return opened[tier, mode]
+
+    yield device
+    for each in opened.values():
+        each.close()

@@ -116,7 +116,7 @@ class Cases:
         case = Case("GroupQueryAttention", attributes, inputs)
         outputs = (self._normed(case, size) if norms else case).solved((True, True, True)).outputs
 
-        if room:  # the reference's present ends in zeros, where a cache keeps what it held: here, NaN
+        if room:  # the reference's present ends in zeros, where a cache keeps what it held
             for side in (1, 2):
                 for sequence, keys in enumerate(past):
                     inputs[2 + side][sequence, :, keys : keys + length] = np.nan
@@ -166,3 +166,47 @@ class Cases:
         inputs = [*qkv, *before, np.cumsum([0, *lengths], dtype=np.int32), past.copy(), table]
         inputs += [*first.inputs[7:9], None, first.inputs[11], *first.inputs[14:]]
         return Case("PagedAttention", first.attributes, inputs, [output, *after], {1: 3, 2: 4})
+
+
+def ids(*values, dtype=np.int64):
+    return np.array(values, dtype)
+
+
+SEEDED = {
+    "norm with an outlier": lambda c: c.norm((3, 1000), outlier=800),
+    "norm of odd rows, over two axes": lambda c: c.norm((5, 3, 7), axis=1),
+    "skip norm with a bias": lambda c: c.skip_norm((2, 3, 257), bias=True),
+    "skip norm with one skip for all": lambda c: c.skip_norm((3, 2, 64), skip=(2, 64)),
+    "rotary on part of a head": lambda c: c.rotary((2, 5, 3 * 128), 48, num_heads=3, rotary_embedding_dim=96),
+    "rotary interleaved from a start": lambda c: c.rotary((2, 3, 5, 16), 8, start=7, interleaved=1),
+    "gather int4 across blocks": lambda c: c.gather("int4", (3, 37, 5), 16, ids(2, -1, 4), True, 4, 2, 1),
+    "gather uint4 inside": lambda c: c.gather("uint4", (3, 5, 33), 32, ids([4], [0], dtype=np.int32), gather_axis=1),
+    "gather 2 bits": lambda c: c.gather("uint8", (9, 80), 16, ids(8, -9, 3), True, bits=2),
+    "gather 4 bits": lambda c: c.gather("uint8", (9, 96), 32, ids([1, 2], [7, 7]), True),
+    "gather 8 bits, and outside": lambda c: c.gather("uint8", (9, 2, 21), 16, ids(5, 9, -10, 1 << 32), bits=8),
+    "matmul 2 bits": lambda c: c.matmul((2, 9), 100, 37, 2, 16, True, True),
+    "matmul 2 bits, one row": lambda c: c.matmul((1,), 256, 33, 2, 64),
+    "matmul 4 bits": lambda c: c.matmul((35,), 96, 70, 4, 32),
+    "matmul 4 bits, large blocks": lambda c: c.matmul((3,), 700, 20, 4, 256, True),
+    "matmul 4 bits, split columns": lambda c: c.matmul((7,), 2048, 9, 4, 128, bias=True),
+    "matmul 8 bits": lambda c: c.matmul((17,), 75, 65, 8, 16, True),
+    "matmul 8 bits, one row": lambda c: c.matmul((1,), 64, 16, 8, 32, bias=True),
+    "matmul of large values": lambda c: c.matmul((6,), 32, 8, 4, 16, size=3000),
+    "matmul on int8, one row": lambda c: c.matmul((1,), 160, 40, 4, 32, True, accuracy=4),
+    "matmul on int8": lambda c: c.matmul((20,), 144, 40, 2, 16, accuracy=4),
+    "cross attention": lambda c: c.multi_head(20, 5, 70, value_size=7, bias=True, mask=2, scale=0.3),
+    "causal attention, packed": lambda c: c.multi_head(8, 40, form="qkv", unidirectional=1, bias=True, mask=1),
+    "packed keys and values": lambda c: c.multi_head(
+        16, 3, 9, form="kv", mask=3, scores=(1, 2), mask_filter_value=-3.0
+    ),
+    "ready-made keys and values": lambda c: c.multi_head(16, 2, 11, form="heads", bias=True, scores=(2, 1)),
+    "grouped prompt": lambda c: c.grouped(
+        32, 21, [0, 0], pairs=8, ids=True, packed=True, softcap=2.0, smooth_softmax=1
+    ),
+    "grouped window": lambda c: c.grouped(16, 40, [100], 160, local_window_size=33, sinks=True, heads=(6, 2)),
+    "grouped decoding": lambda c: c.grouped(32, 1, [300, 5], 320, pairs=16, rotary_interleaved=1, ids=True, norms=True),
+    "grouped with a bias": lambda c: c.grouped(24, 1, [7, 20], 32, scores=(2, 4), scale=0.5),
+    "grouped both ways": lambda c: c.grouped(16, 19, [0], causal=0, heads=(2, 1)),
+    "paged": lambda c: c.paged(32, 16, [(70, 1), (5, 0), (0, 37), (15, 2)], 3, pairs=16, local_window_size=50),
+    "paged and packed": lambda c: c.paged(16, 3, [(4, 1), (200, 1)], packed=True, sinks=True, softcap=3.0),
+}

@@ -7,12 +7,13 @@ import re
 import subprocess
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
+import onnx
+
 FULL = os.environ.get("DUNLIN_TEST_FULL") == "1"
-ARGUMENT, UNSUPPORTED, MEMORY = 1, 4, 6  # dunlin_status
+ARGUMENT, UNSUPPORTED, MEMORY, GPU = 1, 4, 6, 7  # dunlin_status
 WEIGHTS = (1, 2, 3)  # the inputs of MatMulNBits that are prepared
 GUARD = b"\xff" * 8  # after each output; as floats, NaN
 
@@ -85,7 +86,7 @@ def public_cases(folder):
         return np.array(t["data"]).astype(t["type"]).reshape(t["dims"])  # bytes wrap around, as in JavaScript
 
     for file in sorted(folder.glob("*.jsonc")):
-        text = re.sub(r"/\*.*?\*/|//[^\n]*", "", file.read_text(), flags=re.S)
+        text = re.sub(r"/\*.*?\*/|//[^\n]*", "", file.read_text(), flags=re.DOTALL)
         for group in json.loads(re.sub(r",(?=\s*[]}])", "", text)):
             attributes = {a["name"]: a["data"] for a in group.get("attributes", [])}
             for case in group["cases"]:
@@ -216,18 +217,3 @@ def assert_close(actual, expected, bound=None):
     assert actual.shape == expected.shape and np.isfinite(actual).all() and np.isfinite(expected).all()
     error = np.abs(actual.astype(np.float64) - expected).max(initial=0)
     assert error <= (bound or BOUNDS[expected.dtype]) * np.abs(expected.astype(np.float64)).max(initial=0)
-
-
-@pytest.fixture(scope="module")
-def devices(build):
-    """Opens each kind of device once: devices(tier, mode)."""
-    opened = {}
-
-    def device(tier="auto", mode="checked"):
-        if (tier, mode) not in opened:
-            opened[tier, mode] = Device(build, tier, mode)
-        return opened[tier, mode]
-
-    yield device
-    for each in opened.values():
-        each.close()

@@ -8,8 +8,8 @@ import zlib
 
 import numpy as np
 import pytest
-from operator_cases import Cases
-from operators_kit import BOUNDS, FULL, INT8_BOUND, devices, public_cases  # noqa: F401
+from operator_cases import SEEDED, Cases
+from operators_kit import BOUNDS, FULL, INT8_BOUND, public_cases
 
 F32, F16 = np.float32, np.float16
 PATHS = [("auto", "checked"), ("subgroup", "fast"), ("baseline", "checked"), ("auto", "borrowed"), ("auto", "fast")]
@@ -26,7 +26,7 @@ OPERATORS = {  # and how many public cases each has
 
 @pytest.mark.parametrize("path", PATHS if FULL else PATHS[:1], ids="-".join)
 @pytest.mark.parametrize("op", OPERATORS)
-def test_public_cases(devices, test_data, op, path):  # noqa: F811
+def test_public_cases(devices, test_data, op, path):
     cases = [(name, case) for name, case in public_cases(test_data / "onnx-operators") if case.op == op]
     assert len(cases) == OPERATORS[op]
     device = devices(*path)
@@ -36,48 +36,6 @@ def test_public_cases(devices, test_data, op, path):  # noqa: F811
             assert np.all(np.abs(actual - expected) <= np.maximum(1e-3, 1e-5 * np.abs(expected))), (name, variant)
 
 
-def ids(*values, dtype=np.int64):
-    return np.array(values, dtype)
-
-
-SEEDED = {
-    "norm with an outlier": lambda c: c.norm((3, 1000), outlier=800),
-    "norm of odd rows, over two axes": lambda c: c.norm((5, 3, 7), axis=1),
-    "skip norm with a bias": lambda c: c.skip_norm((2, 3, 257), bias=True),
-    "skip norm with one skip for all": lambda c: c.skip_norm((3, 2, 64), skip=(2, 64)),
-    "rotary on part of a head": lambda c: c.rotary((2, 5, 3 * 128), 48, num_heads=3, rotary_embedding_dim=96),
-    "rotary interleaved from a start": lambda c: c.rotary((2, 3, 5, 16), 8, start=7, interleaved=1),
-    "gather int4 across blocks": lambda c: c.gather("int4", (3, 37, 5), 16, ids(2, -1, 4), True, 4, 2, 1),
-    "gather uint4 inside": lambda c: c.gather("uint4", (3, 5, 33), 32, ids([4], [0], dtype=np.int32), gather_axis=1),
-    "gather 2 bits": lambda c: c.gather("uint8", (9, 80), 16, ids(8, -9, 3), True, bits=2),
-    "gather 4 bits": lambda c: c.gather("uint8", (9, 96), 32, ids([1, 2], [7, 7]), True),
-    "gather 8 bits, and outside": lambda c: c.gather("uint8", (9, 2, 21), 16, ids(5, 9, -10, 1 << 32), bits=8),
-    "matmul 2 bits": lambda c: c.matmul((2, 9), 100, 37, 2, 16, True, True),
-    "matmul 2 bits, one row": lambda c: c.matmul((1,), 256, 33, 2, 64),
-    "matmul 4 bits": lambda c: c.matmul((35,), 96, 70, 4, 32),
-    "matmul 4 bits, large blocks": lambda c: c.matmul((3,), 700, 20, 4, 256, True),
-    "matmul 4 bits, split columns": lambda c: c.matmul((7,), 2048, 9, 4, 128, bias=True),
-    "matmul 8 bits": lambda c: c.matmul((17,), 75, 65, 8, 16, True),
-    "matmul 8 bits, one row": lambda c: c.matmul((1,), 64, 16, 8, 32, bias=True),
-    "matmul of large values": lambda c: c.matmul((6,), 32, 8, 4, 16, size=3000),
-    "matmul on int8, one row": lambda c: c.matmul((1,), 160, 40, 4, 32, True, accuracy=4),
-    "matmul on int8": lambda c: c.matmul((20,), 144, 40, 2, 16, accuracy=4),
-    "cross attention": lambda c: c.multi_head(20, 5, 70, value_size=7, bias=True, mask=2, scale=0.3),
-    "causal attention, packed": lambda c: c.multi_head(8, 40, form="qkv", unidirectional=1, bias=True, mask=1),
-    "packed keys and values": lambda c: c.multi_head(
-        16, 3, 9, form="kv", mask=3, scores=(1, 2), mask_filter_value=-3.0
-    ),
-    "ready-made keys and values": lambda c: c.multi_head(16, 2, 11, form="heads", bias=True, scores=(2, 1)),
-    "grouped prompt": lambda c: c.grouped(
-        32, 21, [0, 0], pairs=8, ids=True, packed=True, softcap=2.0, smooth_softmax=1
-    ),
-    "grouped window": lambda c: c.grouped(16, 40, [100], 160, local_window_size=33, sinks=True, heads=(6, 2)),
-    "grouped decoding": lambda c: c.grouped(32, 1, [300, 5], 320, pairs=16, rotary_interleaved=1, ids=True, norms=True),
-    "grouped with a bias": lambda c: c.grouped(24, 1, [7, 20], 32, scores=(2, 4), scale=0.5),
-    "grouped both ways": lambda c: c.grouped(16, 19, [0], causal=0, heads=(2, 1)),
-    "paged": lambda c: c.paged(32, 16, [(70, 1), (5, 0), (0, 37), (15, 2)], 3, pairs=16, local_window_size=50),
-    "paged and packed": lambda c: c.paged(16, 3, [(4, 1), (200, 1)], packed=True, sinks=True, softcap=3.0),
-}
 WAYS = list(itertools.product(PATHS, (F16, F32)))
 
 
@@ -89,7 +47,7 @@ def seeded_ways():
 
 
 @pytest.mark.parametrize(("name", "path", "dtype"), list(seeded_ways()))
-def test_seeded_cases(devices, name, path, dtype):  # noqa: F811
+def test_seeded_cases(devices, name, path, dtype):
     case = SEEDED[name](Cases(zlib.crc32(name.encode()), dtype))
     devices(*path).check(case, INT8_BOUND if case.attributes.get("accuracy_level") == 4 else None)
 
@@ -109,23 +67,26 @@ RULES = {
 @pytest.mark.parametrize(
     ("size", "dtype"), list(itertools.product((64, 128), (F16, F32))) if FULL else [(64, F16), (128, F32)]
 )
-def test_rules_in_each_variant(devices, size, dtype):  # noqa: F811
+def test_rules_in_each_variant(devices, size, dtype):
     device = devices()
     variants = list(device.variants(size, dtype).values())
     assert variants
-    rules = [rule(Cases(size, dtype), size) for rule in RULES.values()]
-    dealt = [*zip(variants, itertools.repeat(rules[0])), *zip(itertools.repeat(variants[-1]), rules[1:])]
-    for variant, case in itertools.product(variants, rules) if FULL else dealt:
+    first, *others = (rule(Cases(size, dtype), size) for rule in RULES.values())
+    pairs = itertools.product(variants, [first, *others])
+    if not FULL:  # f16 takes the variants that f32 cannot, and each type half of the other rules
+        own = [v for v in variants if dtype == F32 or v not in device.variants(size, F32).values()] or variants[-1:]
+        pairs = [(v, first) for v in own] + [(own[-1], case) for case in others[int(dtype == F32) :: 2]]
+    for variant, case in pairs:
         device.check(case, variant=variant)
 
 
-def test_a_bias_may_be_wider_than_the_keys(devices):  # noqa: F811
+def test_a_bias_may_be_wider_than_the_keys(devices):
     case = Cases(1, F32).multi_head(16, 3, 5, past=4, scores=(2, 2))
     case.inputs[5] = np.pad(case.inputs[5], [(0, 0)] * 3 + [(0, 4)], constant_values=np.nan)
     devices().check(case)
 
 
-def test_a_prompt_may_be_padded_on_the_right(devices):  # noqa: F811
+def test_a_prompt_may_be_padded_on_the_right(devices):
     case = Cases(2, F32).grouped(16, 6, [0, 0])
     case.inputs[5][1] = 2
     case = case.solved((True, True, True))
@@ -139,6 +100,18 @@ def test_a_prompt_may_be_padded_on_the_right(devices):  # noqa: F811
         np.testing.assert_allclose(actual, expected, rtol=0, atol=BOUNDS[output.dtype], equal_nan=False)
 
 
-def test_shards(devices):  # noqa: F811
+def test_shards(devices):
     devices().check(Cases(3, F32).matmul((2,), 64, 75, 4, 32, True), shard_rows=32)
     devices().check(Cases(4, F32).grouped(16, 6, [3]), shard_rows=1)
+
+
+def test_more_rows_than_a_dispatch_has_workgroups(devices):
+    devices().check(Cases(5, F32).norm((65600, 2)))
+    if FULL:
+        devices().check(Cases(6, F32).matmul((65600,), 16, 3, 4, 16))
+
+
+@pytest.mark.skipif(not FULL, reason="slow without a GPU")
+def test_large_weights_and_a_long_cache(devices):
+    devices().check(Cases(7, F16).matmul((1,), 4096, 4500, 8, 128, True))  # more than one piece of an upload
+    devices().check(Cases(8, F16).grouped(64, 1, [32767], 32768, heads=(2, 1)))
