@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import Any
 
 HOST = "127.0.0.1"
+STARTING_SECONDS = 20  # both servers listen before they load
 WORDS = ["sand", "tide", "wing", "shore", "flock", "mud", "dusk", "north", "shell", "wind", "salt", "reed"]
 
 # A model with random weights may end a reply at once, and a constrained reply cannot ignore that. So the schema asks
@@ -116,6 +117,7 @@ async def run_round(options: argparse.Namespace, count: int, schema: bool, rng: 
 
 
 async def wait_until_healthy(port: int) -> None:
+    start = time.monotonic()
     while True:
         try:
             reader, writer = await asyncio.open_connection(HOST, port)
@@ -125,7 +127,8 @@ async def wait_until_healthy(port: int) -> None:
             if b" 200 " in answer:
                 return
         except ConnectionError:
-            pass
+            if time.monotonic() - start > STARTING_SECONDS:
+                raise LoadError(f"nothing listens on port {port}") from None
         await asyncio.sleep(0.2)
 
 

@@ -13,6 +13,8 @@
 
 #define JSON "application/json"
 
+enum { LARGE_BODY = 256 << 10 };
+
 typedef struct exchange exchange;
 
 typedef struct {
@@ -139,6 +141,19 @@ static bool is_full(const server *s, unsigned others) {
   return others >= (uint64_t)s->options.sequences + s->options.queue;
 }
 
+// It frees the body.
+static dunlin_call *open_call(exchange *x) {
+  server *s = x->server;
+  dunlin_call_options options = {s->options.name, time(NULL), s->nonce += 0xd1342543de82ef95}; // odd: none repeats
+  bool large = x->body.size > LARGE_BODY;
+  if (large) pthread_mutex_lock(&s->reading_large);
+  dunlin_call *call = dunlin_call_open(s->engine, x->route->endpoint, x->body.data, x->body.size, &options);
+  if (large) pthread_mutex_unlock(&s->reading_large);
+  free(x->body.data);
+  x->body = (bytes){0};
+  return call;
+}
+
 // The status waits for the first output, so that a stream's error is an HTTP error too.
 static enum MHD_Result answer_call(exchange *x) {
   server *s = x->server;
@@ -148,11 +163,7 @@ static enum MHD_Result answer_call(exchange *x) {
   if (s->phase != SERVING) return refuse_phase(x);
   if (full) return refuse_load(x);
   x->start = monotonic_seconds();
-  dunlin_call_options options = {s->options.name, time(NULL), s->nonce += 0xd1342543de82ef95};
-  x->job.call = dunlin_call_open(s->engine, x->route->endpoint, x->body.data, x->body.size, &options);
-  free(x->body.data);
-  x->body = (bytes){0};
-  if (!x->job.call) return refuse(x, 503, NULL, "out of host memory");
+  if (!(x->job.call = open_call(x))) return refuse(x, 503, NULL, "out of host memory");
   if (!(x->submitted = queue_submit(&s->queue, &x->job))) {
     dunlin_call_close(x->job.call);
     return refuse_phase(x);

@@ -18,6 +18,7 @@ struct server {
   dunlin_engine *engine; // set before the phase leaves LOADING
   _Atomic phase phase;
   atomic_ullong nonce;
+  pthread_mutex_t reading_large; // large bodies are read one at a time: each takes many times its size in memory
   queue queue;
   metrics metrics;
 };

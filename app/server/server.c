@@ -100,7 +100,8 @@ static bool start(server *s, dunlin_error *err) {
 server *server_open(const server_options *options, dunlin_error *err) {
   server *s = malloc(sizeof *s);
   if (!s) return complain(err, "out of host memory"), NULL;
-  *s = (server){*options, .started = time(NULL), .queue = QUEUE_INITIALIZER};
+  *s =
+      (server){*options, .started = time(NULL), .reading_large = PTHREAD_MUTEX_INITIALIZER, .queue = QUEUE_INITIALIZER};
   if (start(s, err)) return s;
   free(s);
   return NULL;

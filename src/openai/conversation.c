@@ -50,7 +50,7 @@ void dn_read_conversation(dn_order *order, const dn_field *body, yyjson_val *too
   dn_chat_text text = {0};
   dunlin_error err;
   if (dn_chat_render_request(&chat, messages.value, tools, more.value, &text, &err) &&
-      dn_chat_encode(&text, model->tokenizer, prompt, &err))
+      dn_text_may_fit(order, text.text.size, &err) && dn_chat_encode(&text, model->tokenizer, prompt, &err))
     order->syntax.thought = dn_thought_opened_by((dn_str){text.text.data, text.text.size});
   else
     dn_blame(&messages, &err);

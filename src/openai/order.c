@@ -64,7 +64,8 @@ static void read_biases(dn_order *order, const dn_field *body) {
   dunlin_bias *biases = dn_order_alloc(order, body->fault, yyjson_obj_size(field.value), sizeof *biases);
   uint32_t vocabulary = order->model->description.vocabulary;
   yyjson_obj_iter pairs = yyjson_obj_iter_with(field.value);
-  for (yyjson_val *key; biases && (key = yyjson_obj_iter_next(&pairs));) {
+  while (!body->fault->err.status && biases && yyjson_obj_iter_has_next(&pairs)) {
+    yyjson_val *key = yyjson_obj_iter_next(&pairs);
     const char *text = yyjson_get_str(key);
     yyjson_val *value = yyjson_obj_iter_get_val(key);
     unsigned long id = strtoul(text, NULL, 10);
@@ -118,13 +119,21 @@ static void read_generation(dn_order *order, const dn_field *body) {
 
 // ---- Prompts ----
 
+static bool fits(const dn_order *order, size_t tokens, const char *qualifier, dunlin_error *err) {
+  return tokens <= order->context ||
+         dn_fail(err, DUNLIN_ERROR_CONTEXT, "the prompt has %s%zu tokens, but the context holds %u", qualifier, tokens,
+                 order->context);
+}
+
+bool dn_text_may_fit(const dn_order *order, size_t size, dunlin_error *err) {
+  const dn_tokenizer *tokenizer = order->model->tokenizer;
+  return !tokenizer || fits(order, size / dn_tokenizer_longest(tokenizer), "at least ", err);
+}
+
 static void check_prompt(const dn_order *order, const dn_field *field, const dunlin_tokens *prompt) {
-  if (!prompt->count) dn_reject(field, "has no tokens");
-  if (prompt->count <= order->context) return;
   dunlin_error err;
-  dn_error_set(&err, DUNLIN_ERROR_CONTEXT, "the prompt has %zu tokens, but the context holds %u", prompt->count,
-               order->context);
-  dn_blame(field, &err);
+  if (!prompt->count) dn_reject(field, "has no tokens");
+  if (!fits(order, prompt->count, "", &err)) dn_blame(field, &err);
 }
 
 static void read_ids(const dn_order *order, const dn_field *field, dunlin_tokens *prompt) {
@@ -142,7 +151,8 @@ static void read_text(const dn_order *order, const dn_field *field, dunlin_token
   dn_str text = dn_need_text(field);
   dunlin_error err;
   if (embeds && !text.size) dn_reject(field, "is empty");
-  if (!dunlin_tokenize(order->model, text.data, text.size, DUNLIN_TOKENIZE_BOS | (embeds ? 0 : DUNLIN_TOKENIZE_CONTROL),
+  if (!dn_text_may_fit(order, text.size, &err) ||
+      !dunlin_tokenize(order->model, text.data, text.size, DUNLIN_TOKENIZE_BOS | (embeds ? 0 : DUNLIN_TOKENIZE_CONTROL),
                        prompt, &err)) {
     dn_blame(field, &err);
     return;

@@ -51,6 +51,8 @@ void dn_order_free(dn_order *order);
 void *dn_order_alloc(dn_order *order, dn_fault *fault, size_t count, size_t size);
 // Moves the buffer's text into the order.
 const char *dn_order_keep(dn_order *order, dn_fault *fault, dn_buf *text);
+// Refuses a text that is too long whatever its tokens are, so that tokenizing costs no more than the context allows.
+bool dn_text_may_fit(const dn_order *order, size_t size, dunlin_error *err);
 
 // conversation.c: checks `messages`, and renders them with `tools`, which may be NULL.
 void dn_read_conversation(dn_order *order, const dn_field *body, yyjson_val *tools, dunlin_tokens *prompt);

@@ -179,7 +179,7 @@ static bool at_thought(dn_parser *p) {
 static bool at_marker(dn_parser *p) {
   const dn_tool_format *f = p->syntax->format;
   bool whole, thinking = p->state == DN_IN_THOUGHT;
-  if (starts(p, thinking ? p->thought->close : dn_call_count(p) ? f->close : NULL, &whole)) {
+  if (starts(p, thinking ? p->thought->close : f && dn_call_count(p) ? f->close : NULL, &whole)) {
     if (whole) drop(p, DN_IN_CONTENT);
     return true;
   }
@@ -220,7 +220,10 @@ static void step(dn_parser *p, char c) {
 }
 
 void dn_parser_add(dn_parser *p, dn_str text) {
-  if (p->state == DN_AT_START && (p->thought = p->syntax->thought)) drop(p, DN_IN_THOUGHT);
+  if (p->state == DN_AT_START && p->syntax->thought) {
+    p->thought = p->syntax->thought;
+    drop(p, DN_IN_THOUGHT);
+  }
   for (size_t i = 0; i < text.size && !dn_parser_failed(p); i++) step(p, text.data[i]);
 }
 

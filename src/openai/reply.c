@@ -10,7 +10,7 @@ static bool is_chat(const dn_reply *reply) { return reply->order.endpoint == DUN
 
 // What a buffer holds from `*sent` up to `end`, which then counts as sent.
 static dn_str take(const dn_buf *buf, size_t *sent, size_t end) {
-  dn_str text = {end > *sent ? buf->data + *sent : "", end - *sent};
+  dn_str text = end > *sent ? (dn_str){buf->data + *sent, end - *sent} : (dn_str){"", 0};
   *sent = end;
   return text;
 }

@@ -22,6 +22,7 @@ struct dn_tokenizer {
   dn_bpe bpe;
   uint32_t bos, eos, closing;
   bool add_bos;
+  size_t longest; // token, in bytes
 };
 
 // An empty tokenizer with no special ids.

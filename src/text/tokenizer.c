@@ -70,6 +70,7 @@ bool dn_tokenizer_finish(dn_tokenizer *tokenizer, dunlin_error *err) {
   // Some files list their "<s>" or "<|im_end|>" as a normal token.
   for (uint32_t id = 0; id < tokenizer->vocab.count; id++) {
     const dn_token *token = &tokenizer->vocab.tokens[id];
+    tokenizer->longest = DN_MAX(tokenizer->longest, dn_vocab_bytes(&tokenizer->vocab, id).size);
     if ((id == tokenizer->bos || token->ends_reply) && token->kind == DN_TOKEN_NORMAL && token->size > 1 &&
         starts_with(dn_vocab_bytes(&tokenizer->vocab, id), "<") &&
         !dn_tokenizer_add_token(tokenizer, (dn_added){.id = id}, false, err))
@@ -90,6 +91,7 @@ bool dn_tokenizer_finish(dn_tokenizer *tokenizer, dunlin_error *err) {
 uint32_t dn_tokenizer_size(const dn_tokenizer *tokenizer) { return tokenizer->vocab.count; }
 uint32_t dn_tokenizer_bos(const dn_tokenizer *tokenizer) { return tokenizer->bos; }
 uint32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer) { return tokenizer->eos; }
+size_t dn_tokenizer_longest(const dn_tokenizer *tokenizer) { return DN_MAX(tokenizer->longest, 1); }
 uint32_t dn_tokenizer_closing(const dn_tokenizer *tokenizer) { return tokenizer->closing; }
 
 bool dn_token_ends_reply(const dn_tokenizer *tokenizer, uint32_t id) {

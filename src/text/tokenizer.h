@@ -34,6 +34,8 @@ bool dn_encode(const dn_tokenizer *tokenizer, dn_str text, const dn_encode_optio
 uint32_t dn_tokenizer_size(const dn_tokenizer *tokenizer);
 uint32_t dn_tokenizer_bos(const dn_tokenizer *tokenizer); // or DN_NO_TOKEN
 uint32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer); // or DN_NO_TOKEN
+// The bytes of its longest token.
+size_t dn_tokenizer_longest(const dn_tokenizer *tokenizer);
 // What the model wants after a text that is whole, as for embedding it; or DN_NO_TOKEN.
 uint32_t dn_tokenizer_closing(const dn_tokenizer *tokenizer);
 // Whether the token ends a reply: the end of the sequence or of a turn.

@@ -349,6 +349,9 @@ def test_the_edge_of_the_context(complete, chat):
         assert raised.value.code == "context_length_exceeded"
         with pytest.raises(openai.BadRequestError, match=f"holds {CONTEXT}"):
             chat([{"role": "user", "content": "a" * CONTEXT}], stream=stream)
+    for ask in (lambda text: complete(prompt=text), lambda text: chat([{"role": "user", "content": text}])):
+        with pytest.raises(openai.BadRequestError, match=f"at least 8333\\d tokens.* {CONTEXT}"):
+            ask("a" * 1000000)  # refused untokenized: no token has more than 12 bytes
     (choice,) = complete(prompt="a" * CONTEXT).choices
     assert len(choice.text) == 1 and choice.finish_reason == "length"
 
