@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(dunlin_cli ${sources})
 target_compile_definitions(dunlin_cli PRIVATE _XOPEN_SOURCE=700)
-target_link_libraries(dunlin_cli PRIVATE dunlin dunlin_server dep::edit dep::yyjson m)
+target_link_libraries(dunlin_cli PRIVATE dunlin dn_server dep::edit dep::yyjson m)
 set_target_properties(dunlin_cli PROPERTIES OUTPUT_NAME dunlin)

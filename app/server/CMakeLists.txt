@@ -6,8 +6,8 @@ add_custom_command(OUTPUT page.c DEPENDS ${page} page.cmake VERBATIM
                    COMMAND ${CMAKE_COMMAND} "-DFILES=${page}" -DOUTPUT=page.c -P ${CMAKE_CURRENT_SOURCE_DIR}/page.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(dunlin_server STATIC ${sources} page.c)
+add_library(dn_server STATIC ${sources} page.c)
 # Sockets and getentropy are outside C11.
-target_compile_definitions(dunlin_server PRIVATE _DEFAULT_SOURCE _DARWIN_C_SOURCE)
-target_include_directories(dunlin_server PUBLIC .)
-target_link_libraries(dunlin_server PUBLIC dunlin PRIVATE dep::microhttpd dep::yyjson Threads::Threads)
+target_compile_definitions(dn_server PRIVATE _DEFAULT_SOURCE _DARWIN_C_SOURCE)
+target_include_directories(dn_server PUBLIC .)
+target_link_libraries(dn_server PUBLIC dunlin PRIVATE dep::microhttpd dep::yyjson Threads::Threads)

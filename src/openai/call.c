@@ -43,28 +43,59 @@ dunlin_call *dunlin_call_open(dunlin_engine *engine, dunlin_endpoint endpoint, c
   return call;
 }
 
-static bool start_choice(dunlin_call *call) {
-  const dn_order *order = &call->reply.order;
-  const dunlin_tokens *prompt = &order->prompts[call->started / order->n];
+static dunlin_request_options options_for(const dn_order *order, size_t choice) {
   dunlin_request_options options = order->options;
   // To the engine a seed of 0 means a new one, so 0 trades places with -1, which means that to a client.
-  uint64_t seed = options.sampling.seed + call->started % order->n * 0x9e3779b97f4a7c15;
+  uint64_t seed = options.sampling.seed + choice % order->n * 0x9e3779b97f4a7c15;
   options.sampling.seed = !order->seeded ? 0 : seed ? seed : UINT64_MAX;
+  return options;
+}
+
+// `culprit` is the field to blame for a refusal, or NULL.
+static dunlin_request *submit(dunlin_call *call, const dunlin_tokens *prompt, const dunlin_request_options *options,
+                              const char *culprit) {
+  const dn_order *order = &call->reply.order;
   dunlin_error err;
   dunlin_request *request = order->endpoint == DUNLIN_EMBEDDINGS
                                 ? dunlin_embed(call->engine, prompt->ids, prompt->count, order->pooling, &err)
-                                : dunlin_generate(call->engine, prompt->ids, prompt->count, &options, &err);
-  if (request) {
-    call->reply.choices[call->started++].request = request;
-    call->running++;
-  } else if (order->constraint_field && err.status != DUNLIN_ERROR_GPU) {
-    dn_field field = {&call->fault};
-    (void)snprintf(field.path, sizeof field.path, "%s", order->constraint_field);
+                                : dunlin_generate(call->engine, prompt->ids, prompt->count, options, &err);
+  if (request) return request;
+  dn_field field = {&call->fault};
+  (void)snprintf(field.path, sizeof field.path, "%s", culprit ? culprit : "");
+  if (culprit && err.status != DUNLIN_ERROR_GPU)
     dn_blame(&field, &err);
-  } else {
+  else
     call->fault.err = err;
-  }
+  return NULL;
+}
+
+// A request for the rest of a choice, which is calls. The KV cache has all that came before.
+static dunlin_request *submit_calls(dunlin_call *call, const dn_choice *choice) {
+  const dn_order *order = &call->reply.order;
+  dunlin_request_options options = options_for(order, (size_t)(choice - call->reply.choices));
+  options.constraint = order->strict_calls;
+  options.ignore_eos = false;
+  if (options.max_tokens) options.max_tokens -= (uint32_t)choice->tokens;
+  dn_buf ids = {0};
+  dn_buf_add(&ids, order->prompts->ids, order->prompts->count * sizeof(uint32_t));
+  dn_buf_add(&ids, choice->said.ids, choice->said.count * sizeof(uint32_t));
+  dunlin_tokens prompt = {(uint32_t *)ids.data, ids.size / sizeof(uint32_t)};
+  if (ids.failed) dn_lack_memory(&call->fault);
+  dunlin_request *request = ids.failed ? NULL : submit(call, &prompt, &options, "tools");
+  dn_buf_free(&ids);
   return request;
+}
+
+static bool start_choice(dunlin_call *call) {
+  const dn_order *order = &call->reply.order;
+  dn_choice *choice = &call->reply.choices[call->started];
+  // Tried at once, so that a schema which cannot be enforced is refused before any chunk.
+  if (!call->started && order->strict_calls.form_count) dunlin_request_close(submit_calls(call, choice));
+  if (call->fault.err.status) return false;
+  dunlin_request_options options = options_for(order, call->started);
+  choice->request = submit(call, &order->prompts[call->started++ / order->n], &options, order->constraint_field);
+  call->running++;
+  return choice->request;
 }
 
 // Whether the choice has had an event.
@@ -86,6 +117,10 @@ static bool take_event(dunlin_call *call, dn_choice *choice) {
     dunlin_request_close(choice->request);
     choice->request = NULL;
     call->running--;
+  } else if (choice->phase == DN_REWOUND) {
+    dunlin_request_close(choice->request);
+    choice->request = submit_calls(call, choice);
+    choice->phase = DN_MASKED;
   }
   return true;
 }

@@ -33,16 +33,29 @@ static void cut_at_stop(dn_choice *choice, size_t start) {
   dn_buf_truncate(&choice->scores, count * sizeof *scores);
 }
 
+// False: out of memory.
+static bool watch_for_call(dn_choice *choice, uint32_t token) {
+  if (!dn_tokens_add(&choice->said, token)) return false;
+  if (dn_parser_take_back_call(&choice->parser)) {
+    choice->said.count = choice->at_rest;
+    choice->phase = DN_REWOUND;
+  } else if (dn_parser_at_rest(&choice->parser)) {
+    choice->at_rest = choice->said.count;
+  }
+  return true;
+}
+
 bool dn_choice_add(dn_choice *choice, const dn_order *order, const dunlin_event *event, dn_str control) {
   dn_parser *parser = &choice->parser;
   dn_buf *content = &parser->content;
   dunlin_finish finish = event->finish;
   size_t before = content->size;
-  choice->tokens++;
-  choice->cached = event->cached;
+  if (!choice->tokens++) choice->cached = event->cached;
   if (order->endpoint == DUNLIN_CHAT_COMPLETIONS) {
     bool marker = !event->size && !finish && dn_parser_wants(parser, control);
     dn_parser_add(parser, marker ? control : (dn_str){event->text, event->size});
+    if (order->strict_calls.form_count && choice->phase == DN_FREE && !finish && !watch_for_call(choice, event->token))
+      return false;
     // A constraint ends its own reply. Without one, the model would go on to a second call.
     bool in_call = parser->state == DN_IN_ARGUMENTS;
     if (order->single_call && !order->constraint_field && dn_call_count(parser) && !in_call)
@@ -74,6 +87,7 @@ size_t dn_choice_settled_scores(const dn_choice *choice) {
 
 void dn_choice_free(dn_choice *choice) {
   dunlin_request_close(choice->request);
+  dunlin_tokens_free(&choice->said);
   dn_parser_free(&choice->parser);
   dn_buf_free(&choice->scores);
   dn_buf_free(&choice->embedding);

@@ -20,6 +20,11 @@ typedef struct {
   const char *finish; // OpenAI's reason, or NULL
   dn_buf embedding;   // as JSON
 
+  // For strict tools: a free reply that opens a call goes back to where it did, and on from there under masks.
+  enum { DN_FREE, DN_REWOUND, DN_MASKED } phase;
+  dunlin_tokens said; // while it is free; after that, up to the call
+  size_t at_rest;     // how many of those had come when the parser last held nothing
+
   struct {
     bool role, finish;
     size_t reasoning, content, calls, arguments, scores;

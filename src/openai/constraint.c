@@ -3,12 +3,14 @@
 
 #include "openai/order.h"
 
+#define ANY_OBJECT "{\"type\":\"object\"}"
+
 typedef enum { AUTO, NONE, REQUIRED } tool_mode;
 
 typedef struct {
   dn_str name;
   yyjson_val *parameters;
-  bool allowed;
+  bool strict, allowed;
 } tool;
 
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
   dn_fault *fault;
   tool *tools;
   size_t count;
+  bool any_strict; // among those allowed
 } reader;
 
 // ---- Tools ----
@@ -45,7 +48,7 @@ static void add_tool(reader *r, const dn_field *item) {
     dn_reject(&name, "must have 1 to %d of a-z A-Z 0-9 _ - . : /", DN_MAX_TOOL_NAME);
   if (find_tool(r, text)) dn_reject(&name, "is the name of an earlier tool");
   if (dn_has(&parameters, YYJSON_TYPE_OBJ)) dn_one_of(&type, (const char *[]){"object", NULL});
-  r->tools[r->count++] = (tool){text, parameters.value, true};
+  r->tools[r->count++] = (tool){text, parameters.value, dn_get_flag(&function, "strict", false), true};
 }
 
 static void read_tools(reader *r, const dn_field *tools) {
@@ -87,6 +90,7 @@ static void keep_allowed(reader *r) {
     if (!t->allowed) continue;
     names[count] = (dn_str){dn_arena_copy(&r->order->arena, t->name.data, t->name.size), t->name.size};
     if (!names[count].data) dn_lack_memory(r->fault);
+    r->any_strict |= t->strict;
     r->tools[count++] = *t;
   }
   r->count = count;
@@ -107,28 +111,26 @@ static const char *arguments_schema(reader *r, yyjson_val *parameters) {
   return dn_order_keep(r->order, r->fault, &text);
 }
 
-// A form for each tool, and one for `schema` unless it is NULL.
-static void constrain_to_calls(reader *r, const char *schema) {
+// A form for each tool, and one for `schema` unless it is NULL. Unless `all`, only a strict tool's parameters count.
+static dunlin_constraint call_forms(reader *r, const char *schema, bool all) {
   enum { PARTS = 3 };
   dn_order *order = r->order;
   const dn_tool_format *format = order->syntax.format;
   dunlin_form *forms = dn_order_alloc(order, r->fault, r->count + 1, sizeof *forms);
   dunlin_part *parts = dn_order_alloc(order, r->fault, r->count + 1, PARTS * sizeof *parts);
-  if (!forms || !parts) return;
+  if (!forms || !parts) return (dunlin_constraint){0};
   for (size_t i = 0; i < r->count; i++, parts += PARTS) {
+    const tool *t = &r->tools[i];
     dn_buf head = {0};
-    dn_buf_printf(&head, "%s%s%s", format->before_name, r->tools[i].name.data, format->before_arguments);
+    dn_buf_printf(&head, "%s%s%s", format->before_name, t->name.data, format->before_arguments);
     parts[0] = (dunlin_part){dn_order_keep(order, r->fault, &head), .control = true};
-    parts[1] = (dunlin_part){.schema = arguments_schema(r, r->tools[i].parameters)};
+    parts[1] = (dunlin_part){.schema = all || t->strict ? arguments_schema(r, t->parameters) : ANY_OBJECT};
     parts[2] = (dunlin_part){format->after_arguments, .control = true};
     forms[i] = (dunlin_form){parts, *format->after_arguments ? PARTS : PARTS - 1};
   }
   parts->schema = schema;
   forms[r->count] = (dunlin_form){parts, 1};
-  order->options.constraint = (dunlin_constraint){.forms = forms,
-                                                  .form_count = r->count + !!schema,
-                                                  .separator = schema || order->single_call ? NULL : format->separator};
-  order->constraint_field = schema ? "response_format" : "tools";
+  return (dunlin_constraint){NULL, forms, r->count + !!schema, schema || order->single_call ? NULL : format->separator};
 }
 
 // The schema as text, or NULL if the reply is free.
@@ -142,7 +144,7 @@ static const char *read_response_format(reader *r, const dn_field *format) {
   // llama-server's clients put the schema beside the type.
   dn_field schema = dn_get(format, "schema");
   if (kind == SCHEMA && !schema.value && dn_need(&wrapper, YYJSON_TYPE_OBJ)) schema = dn_get(&wrapper, "schema");
-  if (!dn_has(&schema, YYJSON_TYPE_OBJ)) return "{\"type\":\"object\"}";
+  if (!dn_has(&schema, YYJSON_TYPE_OBJ)) return ANY_OBJECT;
   dn_buf text = {0};
   dn_put_value(&text, schema.value);
   return dn_order_keep(r->order, r->fault, &text);
@@ -164,11 +166,14 @@ yyjson_val *dn_read_constraint(dn_order *order, const dn_field *body) {
   const char *schema = read_response_format(&r, &format);
   if (r.fault->err.status) return NULL;
 
-  if (calls && (mode == REQUIRED || schema)) {
-    constrain_to_calls(&r, mode == REQUIRED ? NULL : schema);
+  if (mode == REQUIRED) {
+    order->options.constraint = call_forms(&r, NULL, true);
+    order->constraint_field = "tools";
   } else if (schema) {
-    order->options.constraint.schema = schema;
+    order->options.constraint = calls ? call_forms(&r, schema, false) : (dunlin_constraint){schema};
     order->constraint_field = "response_format";
+  } else if (r.any_strict) {
+    order->strict_calls = call_forms(&r, NULL, false);
   }
   if (order->constraint_field) {
     order->stop_count = 0; // a stop string would cut the JSON short, and call that finished

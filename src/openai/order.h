@@ -31,8 +31,9 @@ typedef struct {
   size_t stop_count;
   bool stream, stream_usage;
   dn_reply_syntax syntax;
-  bool single_call;             // a reply ends with its first call
-  const char *constraint_field; // to blame if the engine refuses the constraint
+  bool single_call;               // a reply ends with its first call
+  const char *constraint_field;   // to blame if the engine refuses the constraint
+  dunlin_constraint strict_calls; // takes over a free reply once that opens a call
 
   dunlin_pooling pooling;
   uint32_t dimensions;

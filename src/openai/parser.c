@@ -231,6 +231,18 @@ void dn_parser_end(dn_parser *p) {
   if (p->state != DN_AFTER_CALL) release(p);
 }
 
+bool dn_parser_at_rest(const dn_parser *p) { return p->state < DN_BEFORE_CALL && p->lead == p->held.size; }
+
+bool dn_parser_take_back_call(dn_parser *p) {
+  // An object with no marker before it may be a plain answer, until it has shown a tool's name.
+  bool unmarked = p->state == DN_IN_OBJECT && p->syntax->format->unmarked;
+  if (unmarked || (p->state < DN_BEFORE_CALL && !dn_call_count(p))) return false;
+  dn_buf_truncate(&p->calls, 0);
+  dn_buf_truncate(&p->arguments, 0);
+  drop(p, DN_IN_CONTENT);
+  return true;
+}
+
 bool dn_parser_failed(const dn_parser *p) {
   return p->reasoning.failed || p->content.failed || p->arguments.failed || p->calls.failed || p->held.failed;
 }

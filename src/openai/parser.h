@@ -30,6 +30,7 @@ typedef enum {
   DN_AT_START,
   DN_IN_THOUGHT,
   DN_IN_CONTENT,
+  // The rest are inside calls.
   DN_BEFORE_CALL,  // after the marker that opens calls
   DN_IN_OBJECT,    // that may be a call
   DN_IN_ARGUMENTS, // of a call
@@ -55,6 +56,10 @@ typedef struct {
 // Takes whole UTF-8 characters.
 void dn_parser_add(dn_parser *parser, dn_str text);
 void dn_parser_end(dn_parser *parser);
+// Whether all that has come is sorted, but for white space.
+bool dn_parser_at_rest(const dn_parser *parser);
+// If the reply has just opened a call, forgets that opening and returns true.
+bool dn_parser_take_back_call(dn_parser *parser);
 // Whether the text of a control token means something to the parser, and should be added.
 bool dn_parser_wants(const dn_parser *parser, dn_str control);
 bool dn_parser_failed(const dn_parser *parser);

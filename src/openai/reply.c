@@ -182,6 +182,8 @@ bool dn_write_chunk(dn_reply *reply, size_t index, dn_buf *out) {
               c->sent.reasoning < c->parser.reasoning.size || c->sent.arguments < c->parser.arguments.size ||
               c->sent.scores < dn_choice_settled_scores(c);
   if (!news && (!c->finish || c->sent.finish)) return false;
+  // OpenAI's Python client wants each choice's first chunk in order, so an earlier one that is silent opens empty.
+  while (is_chat(reply) && index && !reply->choices[index - 1].sent.role) index--;
   write_head(reply, out);
   write_choice(reply, index, !news, out);
   dn_put_end(out, reply->order.stream_usage ? "],\"usage\":null}" : "]}");

@@ -42,7 +42,7 @@ def byte_tokenizer(folder, *markers):
 
 class Tiny:
     def __init__(self, folder):
-        self.path, self.tokenizer = folder, byte_tokenizer(folder, "<think>", "</think>")
+        self.path, self.tokenizer = folder, byte_tokenizer(folder, "<think>", "</think>", "<tool_call>")
         sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1}
         self.model = models.make(
             "qwen2", vocab_size=len(self.tokenizer), num_hidden_layers=1, max_position_embeddings=8192, **sizes

@@ -264,6 +264,21 @@ def test_forced_calls_validate(server, tiny):
     assert list(names(tool_choice={"type": "function", "function": {"name": "second.one"}})) == [["second.one"]] * 8
 
 
+def test_strict_tools_take_over_once_the_model_opens_a_call(chat, tiny):
+    tools = [{"type": "function", "function": {"name": "f", "strict": True, "parameters": SCHEMAS[1]}}]
+    body = {"tools": tools, "n": 16, "seed": 2, "parallel_tool_calls": False, "max_tokens": 150}
+    kinds = set()
+    for choice in chat(**body, temperature=5, logit_bias=tiny.bias("ab<tool_call><|im_end|>", 100)).choices:
+        kinds.add((bool(choice.message.content), choice.finish_reason))
+        assert set(choice.message.content or "") <= set("ab")
+        assert len(choice.message.tool_calls or []) == (choice.finish_reason == "tool_calls")
+        for call in choice.message.tool_calls or []:
+            jsonschema.validate(json.loads(call.function.arguments), SCHEMAS[1])
+    assert {(True, "stop"), (True, "tool_calls"), (False, "tool_calls")} <= kinds
+    short = chat(tools=tools, max_tokens=5, logit_bias=tiny.bias("<tool_call>", 100))
+    assert (short.usage.completion_tokens, short.choices[0].finish_reason) == (5, "length")
+
+
 # ---- Errors ----
 
 TOOL = {"type": "function", "function": {"name": "f"}}
@@ -298,7 +313,7 @@ UNENFORCEABLE = record(a={"type": "array", "uniqueItems": True})
         ("chat", {"stop": ["a", 1]}, "stop[1]", "string"),
         ("chat", {"stop": ["a"] * 65}, "stop", "64"),
         ("chat", {"stop": "a" * 257}, "stop", "256"),
-        ("chat", {"logit_bias": {"261": 1}}, "logit_bias", "below 261"),
+        ("chat", {"logit_bias": {"262": 1}}, "logit_bias", "below 262"),
         ("chat", {"logit_bias": {"1": 101}}, "logit_bias", "-100 to 100"),
         ("chat", {"top_logprobs": 1}, "top_logprobs", "needs logprobs"),
         ("chat", {"functions": [{"name": "f"}]}, "functions", "not supported"),
@@ -315,8 +330,14 @@ UNENFORCEABLE = record(a={"type": "array", "uniqueItems": True})
             "tools",
             "uniqueItems",
         ),
+        (
+            "chat",
+            {"tools": [{"function": {"name": "f", "strict": True, "parameters": UNENFORCEABLE}}]},
+            "tools",
+            "unique",
+        ),
         ("completions", {"prompt": ""}, "prompt", "no tokens"),
-        ("completions", {"prompt": [1, 261]}, "prompt[1]", "below 261"),
+        ("completions", {"prompt": [1, 262]}, "prompt[1]", "below 262"),
         ("completions", {"prompt": ["a", "b"], "n": 128}, "prompt", "limit is 1"),
         ("completions", {"prompt": "a", "echo": True}, "echo", "not supported"),
         ("embeddings", {"input": ["a", ""]}, "input[1]", "empty"),

@@ -102,6 +102,35 @@ static void starts_inside_a_thought(void **state) {
   expect((dn_reply_syntax){dn_thought_opened_by(dn_str_of("assistant\n<think>\n"))}, "a\n</think>\nb", true, "a|b|");
 }
 
+// `opening` is the least of the text that shows a call to be coming.
+static void expect_take_back(const char *template, const char *before, const char *opening, const char *want) {
+  dn_reply_syntax syntax = syntax_of(template);
+  dn_parser parser = {&syntax};
+  dn_parser_add(&parser, dn_str_of(before));
+  assert_true(dn_parser_at_rest(&parser));
+  for (const char *c = opening; *c; c++) {
+    dn_parser_add(&parser, (dn_str){c, 1});
+    assert_false(dn_parser_at_rest(&parser));
+    assert_int_equal(dn_parser_take_back_call(&parser), !c[1]);
+  }
+  dn_parser_add(&parser, dn_str_of(syntax.format->before_name));
+  dn_parser_add(&parser, dn_str_of("get"));
+  dn_parser_add(&parser, dn_str_of(syntax.format->before_arguments));
+  dn_parser_add(&parser, dn_str_of("{}"));
+  dn_buf got = {0};
+  describe(&parser, &got);
+  assert_string_equal(got.data, want);
+  dn_buf_free(&got);
+  dn_parser_free(&parser);
+}
+
+static void takes_back_the_opening_of_a_call(void **state) {
+  (void)state;
+  expect_take_back(HERMES, "<think><tool_call></think>a\n", "<tool_call>", "<tool_call>|a|get({})");
+  expect_take_back(MISTRAL_11, "", "[TOOL_CALLS]", "||get({})");
+  expect_take_back(LLAMA, "", "{\"name\": \"f\", \"parameters\": {", "||get({})");
+}
+
 static bool is_whole(const dn_buf *text) { return dn_utf8_valid_size((dn_str){text->data, text->size}) == text->size; }
 
 // Whatever comes, output is whole characters at every moment, and a reply with no thought and no call loses nothing.
@@ -154,9 +183,8 @@ static void keeps_any_text(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(sorts_replies),
-      cmocka_unit_test(holds_back_only_what_may_be_a_marker),
-      cmocka_unit_test(starts_inside_a_thought),
+      cmocka_unit_test(sorts_replies),           cmocka_unit_test(holds_back_only_what_may_be_a_marker),
+      cmocka_unit_test(starts_inside_a_thought), cmocka_unit_test(takes_back_the_opening_of_a_call),
       cmocka_unit_test(keeps_any_text),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
