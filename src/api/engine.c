@@ -142,15 +142,14 @@ void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *inf
       .memory = decoder->memory,
       .weight_bytes_per_token = dn_matrix_bytes(&decoder->weights.head, decoder->weights.head.rows),
       .cache_bytes_per_token = head_bytes * d->kv_heads * d->layer_count,
+      .flops_per_token =
+          2ULL * d->layer_count * d->width * (2ULL * (d->heads + d->kv_heads) * d->head_size + 3ULL * d->ffn_width),
       .flops_per_pair = 4ULL * d->head_size * d->heads * d->layer_count,
   };
   if (engine->core.speculator.draft) add_memory(&info->memory, engine->core.speculator.draft->memory);
   const dn_plan *plan = dn_plan_for(&decoder->body, 1);
-  for (size_t i = 0; i < dn_plan_size(plan); i++) {
-    if (dn_plan_at(plan, i)->launch.attends) continue;
-    info->weight_bytes_per_token += dn_plan_at(plan, i)->launch.bytes;
-    info->flops_per_token += dn_plan_at(plan, i)->launch.flops;
-  }
+  for (size_t i = 0; i < dn_plan_size(plan); i++)
+    if (!dn_plan_at(plan, i)->launch.attends) info->weight_bytes_per_token += dn_plan_at(plan, i)->launch.bytes;
 }
 
 void dunlin_engine_statistics(const dunlin_engine *engine, dunlin_statistics *statistics) {
