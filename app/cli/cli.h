@@ -17,7 +17,7 @@ typedef struct {
 // One invocation: what its command line said, and what it has opened. main releases all of it.
 typedef struct cli {
   bool (*command)(struct cli *); // NULL: the command line has been answered already, as for --help
-  const char *model_name, *prompt, *file, *system, *logits, *trace;
+  const char *model_name, *draft_name, *prompt, *file, *system, *logits, *trace;
   bool raw, json, full;
   numbers ids, prompt_sizes, depths;
   uint32_t repetitions;
@@ -26,7 +26,7 @@ typedef struct cli {
   dunlin_request_options request_options;
   server_options server_options;
 
-  dunlin_model *model;
+  dunlin_model *model, *draft;
   dunlin_model_info model_info;
   dunlin_engine *engine;
   dunlin_engine_info engine_info;

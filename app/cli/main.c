@@ -12,6 +12,7 @@ int main(int argc, char **argv) {
   print_error(&c);
   dunlin_engine_close(c.engine);
   dunlin_model_close(c.model);
+  dunlin_model_close(c.draft);
   dunlin_tokens_free(&c.tokens);
   free(c.input);
   free(c.ids.values);

@@ -112,6 +112,8 @@ static const option options[] = {
     {"--quant", NULL, "TYPE", LOADS | INFO, TEXT, ENGINE(quant), "quantize float weights to q4_0 or q8_0 at load"},
     {"--kv", NULL, "TYPE[,TYPE]", LOADS | INFO, TEXT, ENGINE(kv),
      "cached keys and values: f16, q8_0, q4_0, int8 or turbo4"},
+    {"--lookup", NULL, NULL, RUN | CHAT | SERVE, FLAG, ENGINE(lookup), "speculate from the text so far"},
+    {"--draft", NULL, "MODEL", RUN | CHAT | SERVE, TEXT, AT(draft_name), "speculate with a smaller model"},
     {"--dump-shaders", NULL, "DIR", LOADS, TEXT, AT(shader_folder), "write the composed WGSL into a folder"},
 };
 

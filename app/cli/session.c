@@ -4,9 +4,11 @@
 #include "cli.h"
 
 bool open_model(cli *c) {
-  c->model = dunlin_model_open(c->model_name, &(dunlin_model_options){.progress = {show_progress}}, &c->err);
-  if (c->model) dunlin_model_describe(c->model, &c->model_info);
-  return c->model != NULL;
+  dunlin_model_options options = {.progress = {show_progress}};
+  if (!(c->model = dunlin_model_open(c->model_name, &options, &c->err))) return false;
+  dunlin_model_describe(c->model, &c->model_info);
+  if (c->draft_name) c->engine_options.draft = c->draft = dunlin_model_open(c->draft_name, &options, &c->err);
+  return !c->draft_name || c->draft;
 }
 
 bool take_ids(cli *c) {

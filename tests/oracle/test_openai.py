@@ -14,7 +14,7 @@ import pydantic
 import pytest
 import torch
 import transformers
-from server_kit import HELLO, Server, Tiny, assert_error
+from server_kit import HELLO, Server, Tiny, assert_error, until
 
 HERE = Path(__file__).resolve().parent
 CONTEXT = 2048
@@ -161,6 +161,15 @@ def test_cached_tokens_and_control_text(chat, tiny):
     empty = tiny.tokenizer.apply_chat_template([{"role": "user", "content": ""}])["input_ids"]
     assert first.prompt_tokens == len(empty) + len(messages[0]["content"])
     assert first.prompt_tokens_details.cached_tokens < 8 and 128 <= second.prompt_tokens_details.cached_tokens
+
+
+@pytest.mark.parametrize("option", ["--lookup", "--draft"])
+def test_the_options_for_speculation(build, server, tiny, option):
+    body = {"model": "m", "prompt": "ab" * 20, "max_tokens": 100, "temperature": 0, "logit_bias": tiny.bias("a", 100)}
+    with Server(build, tiny.path, "--parallel", 1, option, *[tiny.path] * (option == "--draft")) as guessing:
+        assert guessing.client.completions.create(**body).choices == server.client.completions.create(**body).choices
+        until(lambda: guessing.metric("generated_tokens_total") == 100)
+        assert guessing.metric("drafted_tokens_total") > 0 and not server.metric("drafted_tokens_total")
 
 
 def test_embeddings_are_those_of_transformers(server, tiny):

@@ -152,6 +152,7 @@ def test_body_size(strict):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_full_queue_and_hanging_up(strict, stream):
+    until(strict.is_idle)
     before = strict.metric("responses_total", status="499") or 0
     with strict.send(ENDLESS | {"stream": stream}), strict.send(ENDLESS | {"stream": stream}):
         until(lambda: strict.metric("requests") == 2)
@@ -163,6 +164,7 @@ def test_a_full_queue_and_hanging_up(strict, stream):
 
 
 def test_silent_connections_are_closed_but_waiting_ones_are_not(strict):
+    until(strict.is_idle)
     with strict.send(ENDLESS):
         until(lambda: strict.metric("sequences_running"))
         waiting = strict.send(SHORT | {"stream": True})
