@@ -1,13 +1,17 @@
 // Small integer codes, four to a u32 with the first in the low byte: turning them into numbers, and choosing them.
 // Weights and KV caches both go through here.
 
+// Zero, but no compiler can tell. `small` is any number under 65536 that only the running kernel knows.
+fn hidden_zero(small: u32) -> u32 {
+  return (small + 1) >> 31;
+}
+
 // OR-ing a byte into the f16 bits of 1024 gives 1024 + byte, more cheaply than a conversion does.
 var<private> twice_1024 = 0x64006400u;
 
 // NVIDIA's compiler masks and ORs in one instruction only if it does not know both constants.
-// `small` is any number under 65536 that only the running kernel knows.
 fn hide_1024(small: u32) {
-  twice_1024 |= (small + 1) >> 31;
+  twice_1024 |= hidden_zero(small);
 }
 
 fn masked_pairs(codes: u32, mask: u32) -> vec2u {

@@ -1,7 +1,7 @@
 // Checks and times kernel variants that are not in the tables yet. Each line of stdin is one case, as words
 // NAME=VALUE that stay in force for later lines:
 //
-//   op=matmul kernel=matrix tile_tokens=256 tile_rows=64 across_tokens=4 across_rows=1 depth=2 ahead=1
+//   op=matmul kernel=matrix tile_tokens=256 tile_rows=64 across_tokens=4 across_rows=1 depth=2 ahead=1 turn=2
 //     type=Q4_0 form=f16 tokens=2048 rows=3072 cols=8192 epilogue=add parts=1
 //   op=attention heads=24 kv_heads=8 head_size=128 kv=f16 position=4096 tokens=1 threads=256 keys=64 queries=3
 //
@@ -34,7 +34,7 @@ static bool matmul(const dn_trial *trial, dn_verdict *verdict, double work[2], d
   dn_matmul_case c = {
       .variant = {pick("kernel", "matrix", "threads"), number("tile_tokens"), number("tile_rows"),
                   number("across_tokens"), number("across_rows"), DN_MAX(number("across_depth"), 1), number("depth"),
-                  number("ahead")},
+                  number("ahead"), number("turn")},
       .parts = DN_MAX(number("parts"), 1),
       .form = pick("form", "f16", "q8"),
       .tokens = number("tokens"),

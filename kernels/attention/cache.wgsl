@@ -129,9 +129,12 @@ fn start_codings(thread: u32, split: u32) {
   fn side##_packed(loaded: side##_Octet, octet: u32) -> Packed {
     #if !SCALES
       return loaded.data;
-    #elif HALF_MATH && coding != "normal4"
+    #elif HALF_MATH
       let scale = f16(side##_scale(loaded, octet));
-      #if BITS == 8
+      #if coding == "normal4"
+        let low = vec4h(side##_levels(loaded)[0]) * scale;
+        let high = vec4h(side##_levels(loaded)[1]) * scale;
+      #elif BITS == 8
         let low = (bitcast<vec4h>(plus_1024(loaded.data.x)) - 1152) * scale;
         let high = (bitcast<vec4h>(plus_1024(loaded.data.y)) - 1152) * scale;
       #else

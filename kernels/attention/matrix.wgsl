@@ -80,9 +80,9 @@ fn scores_at(my_row: u32, row_fragment: u32, column: u32) -> u32 {
     #end
     #unroll n SUM_FRAGMENTS
       let column = min(my_column + n * LANES * MATRIX_N, HEAD_SIZE - MATRIX_N); // past the head, nothing reads the sums
-      let values = subgroupMatrixLoad<Right, row_major>(&staged, VALUES_AT + k * MATRIX_K * STAGED_STRIDE + column / 8, STAGED_STRIDE);
+      let v = subgroupMatrixLoad<Right, row_major>(&staged, VALUES_AT + k * MATRIX_K * STAGED_STRIDE + column / 8, STAGED_STRIDE);
       #unroll r ROW_FRAGMENTS
-        acc[r][n] = subgroupMatrixMultiplyAccumulate(weights[r], values, acc[r][n]);
+        acc[r][n] = subgroupMatrixMultiplyAccumulate(weights[r], v, acc[r][n]);
       #end
     #end
   #end

@@ -6,9 +6,11 @@ const normal4_upper = array(0.1284f, 0.3880f, 0.6568f, 0.9423f, 1.2562f, 1.6180f
 var<workgroup> normal4_table: array<f32, 16>; // a look-up that differs between threads is fastest here
 
 fn normal4_start(thread: u32) {
-  if thread < 8 {
-    normal4_table[8 + thread] = normal4_upper[thread];
-    normal4_table[7 - thread] = -normal4_upper[thread];
+  if thread == 0 {
+    #unroll i 8
+      normal4_table[8 + i] = normal4_upper[i];
+      normal4_table[7 - i] = -normal4_upper[i];
+    #end
   }
 }
 
@@ -26,5 +28,5 @@ fn normal4_encode(v: vec4f) -> u32 {
 
 fn normal4_levels(codes: u32) -> vec4f {
   return vec4f(normal4_table[codes & 15], normal4_table[(codes >> 8) & 15], normal4_table[(codes >> 16) & 15],
-               normal4_table[codes >> 24]);
+               normal4_table[(codes >> 24) & 15]);
 }

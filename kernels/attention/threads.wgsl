@@ -54,9 +54,9 @@ fn sums_at(thread: u32, row: u32) -> u32 {
     #unroll k 4
       #unroll i MY_OCTETS
         let octet = min(i * LANES + thread % LANES, OCTETS - 1);
-        let values = unpack_octet(staged[VALUES_AT + (k * KEY_QUADS + quad) * STAGED_STRIDE + octet]);
+        let v = unpack_octet(staged[VALUES_AT + (k * KEY_QUADS + quad) * STAGED_STRIDE + octet]);
         #unroll r SUM_ROWS
-          acc[r][i] += values * weights[r][k];
+          acc[r][i] += v * weights[r][k];
         #end
       #end
     #end

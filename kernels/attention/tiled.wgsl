@@ -27,6 +27,7 @@
 #let STAGED_STRIDE = HEAD_SIZE / 8 + 1
 #let VALUES_AT = LATE_VALUES ? 0 : KEYS * STAGED_STRIDE
 #let LOADS = ceil_div(KEYS * HEAD_SIZE / 8, THREADS)
+#let EARLY = LATE_VALUES && LOADS * V_BITS <= 64 // there are registers for two steps' values
 #let PIECES = ceil_div(HEAD_SIZE, KEYS)
 #require THREADS % KEYS == 0 && 64 % KEYS == 0 && KEYS >= 16 && SEGMENT_QUADS % 2 == 0
 
@@ -61,24 +62,36 @@ var<workgroup> outgrown: u32; // 1 + the first key of the last step in which tha
   page = page_of(sequence, min(start + groups.z * KEYS, last_start));
 #end
 
-#macro stage(side, first)
+// Octets that share their scales take them from the first. Copies would have to wait for the load.
+#macro stage(side, BITS, WHOLE, loaded, first)
+  #let SHARING = WHOLE ? LOADS : gcd(LOADS, 2 * BITS)
   #unroll i LOADS
     let octet = my_octet(thread, i);
-    staged[first + key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_packed(side##_loaded[i], octet);
+    var one = loaded[i];
+    #if BITS < 16
+      one.scales = loaded[i - i % SHARING].scales;
+    #end
+    staged[first + key_slot(thread % KEYS) * STAGED_STRIDE + octet] = side##_packed(one, octet);
   #end
 #end
 
+#macro fetch_next()
+  if start + groups.z * KEYS < end_key {
+    #use fetch(start + groups.z * KEYS)
+  }
+#end
+
 #macro stage_values()
-  #use stage(v, VALUES_AT)
+  #use stage(v, V_BITS, V_WHOLE, values, VALUES_AT)
   // A weight of zero would not hide a stale NaN.
   if start + thread % KEYS >= end_key || start + thread % KEYS < first_key {
     #unroll i LOADS
       staged[VALUES_AT + key_slot(thread % KEYS) * STAGED_STRIDE + my_octet(thread, i)] = Packed();
     #end
   }
-  if start + groups.z * KEYS < end_key {
-    #use fetch(start + groups.z * KEYS)
-  }
+  #if !EARLY
+    #use fetch_next()
+  #end
 #end
 
 #macro weigh()
@@ -91,7 +104,7 @@ var<workgroup> outgrown: u32; // 1 + the first key of the last step in which tha
 #end
 
 fn my_octet(thread: u32, i: u32) -> u32 {
-  let octet = i * (THREADS / KEYS) + thread % THREADS / KEYS;
+  let octet = thread % THREADS / KEYS * LOADS + i; // consecutive, so that they share a scale
   return select(octet, min(octet, OCTETS - 1), LOADS * THREADS > KEYS * OCTETS);
 }
 
@@ -150,7 +163,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   workgroupBarrier();
 
   for (var start = begin; start < end_key; start += groups.z * KEYS) {
-    #use stage(k, 0)
+    #use stage(k, K_BITS, K_WHOLE, k_loaded, 0)
+    let values = v_loaded;
+    #if EARLY
+      #use fetch_next()
+    #end
     #if !LATE_VALUES
       #use stage_values()
     #end

@@ -41,19 +41,6 @@ fn input_at(token: u32, word: u32) -> u32 {
   return operand_word(token, word, IN_WORDS, IN_TILE);
 }
 
-// Kernels without matrices bring activations into workgroup memory as BLOCK_WORDS words a block: for q8, a `Coded`.
-#let BLOCK_WORDS = IN == "q8" ? 3 : 8
-
-fn input_word(token: u32, block: u32, word: u32) -> vec4u {
-  #if IN == "q8"
-    let first = input[input_at(token, 4 * block + select(2 * word, 1, word == 2))];
-    let second = input[input_at(token, 4 * block + select(2 * word, 3, word == 2))];
-    return select(first, vec4u(first.xy, second.xy), word == 2);
-  #else
-    return input[input_at(token, 8 * block + word)];
-  #end
-}
-
 #if IN == "q8"
   // 32 weights or activations: two words of codes, and what scales them.
   struct Coded { codes: array<vec4u, 2>, scales: vec4f }
@@ -87,26 +74,29 @@ fn input_word(token: u32, block: u32, word: u32) -> vec4u {
   }
 #end
 
-// A span's place, and what it reads from memory. A kernel that is short of time starts this before its sums.
-struct Span { token: u32, column: u32, at: u32, base: array<vec4f, QUADS>, gains: array<vec4f, QUADS> }
+// A span's place, and what it reads from memory: for each quad, what is added to it or gates it, and its gains.
+struct Span { token: u32, column: u32, at: u32, given: array<mat2x4f, QUADS> }
 
-fn start_span(token: u32, row: u32, part: u32) -> Span {
+fn place_span(token: u32, row: u32, part: u32) -> Span {
   var span: Span;
   span.token = token;
   span.column = FIRST_COLUMN + row / (1 + PAIRED);
   span.at = (token * PARTS + part) * (RESULT_WIDTH / 4) + span.column / 4;
-  #unroll i QUADS
-    #if EPILOGUE != "store" && !PAIRED
-      span.base[i] = result[span.at + i];
-    #end
-    #if BIAS
-      span.base[i] += select(vec4f(), bias[span.column / 4 + i], part == 0);
-    #end
-    #if GAINS
-      span.gains[i] = gains[span.column / 4 + i];
-    #end
-  #end
   return span;
+}
+
+fn load_given(span: Span, quad: u32, part: u32) -> mat2x4f {
+  var given: mat2x4f;
+  #if EPILOGUE != "store" && !PAIRED
+    given[0] = result[span.at + quad];
+  #end
+  #if BIAS
+    given[0] += select(vec4f(), bias[span.column / 4 + quad], part == 0);
+  #end
+  #if GAINS
+    given[1] = gains[span.column / 4 + quad];
+  #end
+  return given;
 }
 
 fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
@@ -123,18 +113,18 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
       #if PAIRED
         let gate = product(slot, index * 8 + i) * factor;
       #else
-        let gate = span.base[i];
+        let gate = span.given[i][0];
       #end
       v[i] *= gate / (1 + exp(min(-gate, vec4f(80))));
     #else
-      v[i] += span.base[i];
+      v[i] += span.given[i][0];
       result[span.at + i] = v[i];
     #end
   #end
   #if EMITS
     let unit = Unit(v[0], v[1], v[2], v[3]);
     #if GAINS
-      let unit_gains = Unit(span.gains[0], span.gains[1], span.gains[2], span.gains[3]);
+      let unit_gains = Unit(span.given[0][1], span.given[1][1], span.given[2][1], span.given[3][1]);
       emit(span.token, span.column / 16, times_gains(unit, unit_gains), unit_squares(unit));
     #elif OUT == "f16"
       // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |silu(g) u| <= |x|^2 |gate row| |up row|.

@@ -19,7 +19,7 @@
 #let EARLY = TILE_TOKENS <= 32
 #let INPUT_AHEAD = EARLY ? AHEAD : 1
 #let STRIDE = 2 * STEP * 4 + 1 // odd, against bank conflicts
-#require DEPTH_FRAGMENTS > 0
+#require DEPTH_FRAGMENTS > 0 && TURN % 2 == 0 && TURN % AHEAD == 0
 
 alias Blocks = array<Block, WEIGHT_LOADS>;
 alias Fragments = array<array<Left, TOKEN_FRAGMENTS>, DEPTH_FRAGMENTS>;
@@ -100,42 +100,51 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   #use fetch_fragments(first)
   stage(place, 0, first_blocks);
 
-  for (var base = first; base <= last; base += AHEAD) {
-    let blocks = next_blocks;
-    var fragments = next_fragments;
-    #unroll a AHEAD
+  // An even TURN lets the halves and the fragments swap places without a copy. A long one is scheduled better, but
+  // every dispatch starts with a cold instruction cache; and NVIDIA's compiler unrolls a short one eightfold.
+  var blocks = next_blocks;
+  var fragments = next_fragments;
+  for (var base = first; base <= last; base += TURN) {
+    #unroll a TURN
       if base + a > last {
         break;
       }
-      let half = select(base + a - first, a, AHEAD % 2 == 0) % 2;
+      #let HALF = a % 2
       #let SLOT = a % INPUT_AHEAD
       workgroupBarrier();
       #if !SLOT
         fragments = next_fragments;
         #use fetch_fragments(base + a + INPUT_AHEAD)
       #end
-      #if a == (EARLY ? 0 : AHEAD - 1)
-        #use fetch_blocks(base + AHEAD + 1)
+      #if a % AHEAD == 0
+        blocks = next_blocks;
+      #end
+      #if a % AHEAD == (EARLY ? 0 : AHEAD - 1)
+        #use fetch_blocks(base + (a / AHEAD + 1) * AHEAD + 1)
       #end
       #unroll d DEPTH_FRAGMENTS
         #unroll r ROW_FRAGMENTS
-          let at = (my_row + r * MATRIX_N) * STRIDE + half * STEP * 4 + my_word + d * MATRIX_K / 8;
+          let at = (my_row + r * MATRIX_N) * STRIDE + HALF * STEP * 4 + my_word + d * MATRIX_K / 8;
           let w = subgroupMatrixLoad<Right, col_major>(&tile, at, STRIDE);
           #unroll t TOKEN_FRAGMENTS
             acc[t][r] = subgroupMatrixMultiplyAccumulate(fragments[SLOT][d][t], w, acc[t][r]);
           #end
         #end
       #end
-      stage(place, 1 - half, blocks[a]);
+      stage(place, 1 - HALF, blocks[a % AHEAD]);
     #end
   }
 
   workgroupBarrier();
-  #unroll t TOKEN_FRAGMENTS
-    #unroll r ROW_FRAGMENTS
-      let at = (corner.z * PIECE + corner.x * MATRIX_M) * SUMS_STRIDE + (my_row + r * MATRIX_N) / 4;
-      subgroupMatrixStore<row_major>(&tile, at, acc[t][r], SUMS_STRIDE);
+  for (var piece = 0u; piece < TOKEN_FRAGMENTS; piece += 1 + hidden_zero(group.z)) {
+    #unroll t TOKEN_FRAGMENTS
+      if piece == t {
+        #unroll r ROW_FRAGMENTS
+          let at = (corner.z * PIECE + corner.x * MATRIX_M) * SUMS_STRIDE + (my_row + r * MATRIX_N) / 4;
+          subgroupMatrixStore<row_major>(&tile, at, acc[t][r], SUMS_STRIDE);
+        #end
+      }
     #end
-    finish_piece(place, t);
-  #end
+    finish_piece(place, piece);
+  }
 }

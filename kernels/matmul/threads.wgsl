@@ -6,7 +6,7 @@
 
 #let MY_TOKENS = TILE_TOKENS / ACROSS_TOKENS
 #let MY_ROWS = TILE_ROWS / ACROSS_ROWS
-#let WORDS = BLOCK_WORDS
+#let WORDS = IN == "q8" ? 3 : 8 // of a block, staged
 #let INPUT_AT = STEP * WORDS * TILE_ROWS
 #let INPUT_LOADS = ceil_div(TILE_TOKENS * STEP * WORDS, THREADS)
 #require MY_ROWS % 4 == 0
@@ -25,6 +25,16 @@ fn row_slot(row: u32) -> u32 {
 
 fn input_task(place: Place, i: u32) -> u32 {
   return (i * THREADS + place.thread) % (TILE_TOKENS * STEP * WORDS);
+}
+
+fn input_word(token: u32, block: u32, word: u32) -> vec4u {
+  #if IN == "q8"
+    let first = input[input_at(token, 4 * block + select(2 * word, 1, word == 2))];
+    let second = input[input_at(token, 4 * block + select(2 * word, 3, word == 2))];
+    return select(first, vec4u(first.xy, second.xy), word == 2);
+  #else
+    return input[input_at(token, 8 * block + word)];
+  #end
 }
 
 #macro fetch(step)
@@ -46,6 +56,7 @@ fn input_task(place: Place, i: u32) -> u32 {
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let place = Place(thread, group.x * TILE_TOKENS, group.y * TILE_ROWS, group.z);
   let corner = vec2u(thread / ACROSS_ROWS, thread % ACROSS_ROWS);
+  hide_1024(group.z);
   let last = first_step(group.z + 1) - 1;
 
   var acc: array<array<f32, MY_ROWS>, MY_TOKENS>;
@@ -109,11 +120,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     workgroupBarrier();
   }
 
-  #unroll t MY_TOKENS
-    #unroll r MY_ROWS / 4
-      tile[corner.x * SUMS_STRIDE + r * ACROSS_ROWS + corner.y] =
-          bitcast<vec4u>(vec4f(acc[t][4 * r], acc[t][4 * r + 1], acc[t][4 * r + 2], acc[t][4 * r + 3]));
+  for (var piece = 0u; piece < MY_TOKENS; piece += 1 + hidden_zero(group.z)) {
+    #unroll t MY_TOKENS
+      if piece == t {
+        #unroll r MY_ROWS / 4
+          tile[corner.x * SUMS_STRIDE + r * ACROSS_ROWS + corner.y] =
+              bitcast<vec4u>(vec4f(acc[t][4 * r], acc[t][4 * r + 1], acc[t][4 * r + 2], acc[t][4 * r + 3]));
+        #end
+      }
     #end
-    finish_piece(place, t);
-  #end
+    finish_piece(place, piece);
+  }
 }

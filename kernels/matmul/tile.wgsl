@@ -61,7 +61,10 @@ fn finish_piece(place: Place, piece: u32) {
   #unroll i TURNS
     #use each_span()
     if wanted {
-      spans[i] = start_span(place.token + piece_token(piece, slot), place.row + index * SPAN_ROWS, place.part);
+      spans[i] = place_span(place.token + piece_token(piece, slot), place.row + index * SPAN_ROWS, place.part);
+      #unroll quad QUADS
+        spans[i].given[quad] = load_given(spans[i], quad, place.part);
+      #end
     }
   #end
   #unroll i TURNS

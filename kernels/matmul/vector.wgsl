@@ -1,16 +1,18 @@
 // Matmul for TILE_TOKENS tokens, so few that only reading the weights counts.
 //
-// A workgroup takes one panel, or a gate panel and its up panel. Each thread takes one row and every SLICES-th block,
-// so the workgroup reads consecutive bytes and 16 neighbours read the same activations. A thread keeps up to DEPTH
-// blocks on their way: memory's latency, not its bandwidth, is what a small matrix waits for.
+// A workgroup takes one panel, or a gate panel and its up panel. Each thread takes one row and up to DEPTH
+// blocks a round, and 16 neighbours read consecutive bytes and the same activations. A whole round is asked for at
+// once: memory's latency, not its bandwidth, is what a small matrix waits for.
 
 #include matmul/common.wgsl
 
 #let PANELS = 1 + PAIRED
 #let SLICES = THREADS / 16
 #let STEPS = ceil_div(BLOCKS, SLICES)
-#let ROOM = max(DEPTH * 3 / BLOCK_WORDS / PANELS / (BITS == 32 ? 2 : 1), 1) // DEPTH counts blocks of one q8 panel
-#let ROUNDS = ceil_div(STEPS, ROOM)
+#let BLOCK_WORDS = IN == "q8" ? 4 : 8
+#let ROOM = max(DEPTH * 4 / BLOCK_WORDS / PANELS / (BITS == 32 ? 2 : 1), 1) // DEPTH counts blocks of one q8 panel
+// Several rounds keep the next one's activations in registers too, and wider codes need more.
+#let ROUNDS = STEPS <= ROOM && STEPS * max(BITS, 4) <= 64 ? 1 : ceil_div(STEPS, min(ROOM, 8))
 #let BATCH = ceil_div(STEPS, ROUNDS)
 #let RAGGED = ROUNDS * BATCH * SLICES != BLOCKS
 #let LANES = PANELS + IN_DEFERRED // of 16 sums for each token; the last holds the squares of a deferred norm
@@ -21,6 +23,7 @@
 
 var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
 var<workgroup> partial: array<f32, SLICES * SUMS>;
+var<workgroup> all_given: array<mat2x4f, TILE_TOKENS * 4>;
 var<workgroup> sums: array<f32, SUMS>;
 
 fn product(slot: u32, quad: u32) -> vec4f {
@@ -28,9 +31,16 @@ fn product(slot: u32, quad: u32) -> vec4f {
   return vec4f(sums[at], sums[at + 1], sums[at + 2], sums[at + 3]);
 }
 
+// A thread takes every SLICES-th block, so that the workgroup reads consecutive bytes; but where blocks have a field
+// in common, a run of them, so that it loads that once.
+fn in_round(slice: u32, i: u32) -> u32 {
+  return select(i * SLICES + slice, slice * BATCH + i, COMMON == 1 && BATCH % 4 == 0);
+}
+
 #macro fetch_block(i, turn)
   #unroll panel PANELS
-    blocks[i][panel] = load_block(first_row + 16 * panel + thread % 16, min(((turn) * BATCH + i) * SLICES + slice, BLOCKS - 1));
+    let index = (turn) * SLICES * BATCH + in_round(slice, i);
+    blocks[i][panel] = load_block(first_row + 16 * panel + thread % 16, select(index, min(index, BLOCKS - 1), RAGGED == 1));
   #end
 #end
 
@@ -38,7 +48,7 @@ fn product(slot: u32, quad: u32) -> vec4f {
   #unroll t TILE_TOKENS
     #unroll i INPUT_LOADS
       let word = min(i * THREADS + thread, INPUT_WORDS - 1);
-      words[t][i] = input_word(first_token + t, min((turn) * BATCH * SLICES + word / BLOCK_WORDS, BLOCKS - 1), word % BLOCK_WORDS);
+      words[t][i] = input[input_at(first_token + t, min((turn) * INPUT_WORDS + word, BLOCKS * BLOCK_WORDS - 1))];
     #end
   #end
 #end
@@ -48,7 +58,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let first_token = group.x * TILE_TOKENS;
   let first_row = group.y * 16 * PANELS;
   hide_1024(group.x);
-  let slice = thread / 16;
+  let slice = thread % THREADS / 16;
   var acc: array<array<f32, LANES>, TILE_TOKENS>;
 
   var blocks: array<array<Block, PANELS>, BATCH>;
@@ -66,9 +76,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       acc[t][PANELS] += select(0, squares, unit == i * THREADS + thread);
     #end
   #end
-  var span: Span;
-  if thread < TILE_TOKENS * SPANS {
-    span = start_span(first_token + thread / SPANS, first_row + thread % SPANS * SPAN_ROWS, 0);
+  // What the end needs is asked for now, a quad by each of the first threads.
+  var given: mat2x4f;
+  if thread < TILE_TOKENS * 4 {
+    given = load_given(place_span(first_token + thread / 4, first_row + thread % 4 / QUADS * SPAN_ROWS, 0), thread % QUADS, 0);
   }
 
   for (var turn = 0u; turn < ROUNDS; turn++) {
@@ -82,12 +93,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       #use fetch_input(turn + 1)
     #end
     #unroll b BATCH
-      let counts = RAGGED == 0 || (turn * BATCH + b) * SLICES + slice < BLOCKS;
+      let counts = RAGGED == 0 || turn * SLICES * BATCH + in_round(slice, b) < BLOCKS;
       #unroll t TILE_TOKENS
-        let at = t * INPUT_WORDS + (b * SLICES + slice) * BLOCK_WORDS;
+        let at = t * INPUT_WORDS + in_round(slice, b) * BLOCK_WORDS;
         #unroll panel PANELS
           #if IN == "q8"
-            let x = Coded(array(staged[at], staged[at + 1]), bitcast<vec4f>(staged[at + 2]));
+            let x = Coded(array(staged[at], staged[at + 2]), bitcast<vec4f>(vec4u(staged[at + 1].xy, staged[at + 3].xy)));
             let sum = add_coded(acc[t][panel], coded_weights(blocks[b][panel]), x);
           #else
             var sum = acc[t][panel];
@@ -114,6 +125,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       partial[((t * LANES + lane) * SLICES + slice) * 16 + thread % 16] = acc[t][lane];
     #end
   #end
+  if thread < TILE_TOKENS * 4 {
+    all_given[thread] = given;
+  }
   workgroupBarrier();
   for (var at = thread; at < SUMS; at += THREADS) {
     var sum: vec4f;
@@ -132,6 +146,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         squares += product(slot, 4 * PANELS + i);
       #end
       factor = inverseSqrt(dot(squares, vec4f(1)) / COLS + bitcast<f32>(u32(EPSILON)));
+    #end
+    var span = place_span(first_token + slot, first_row + thread % SPANS * SPAN_ROWS, 0);
+    #unroll i QUADS
+      span.given[i] = all_given[thread * QUADS + i];
     #end
     finish_span(span, slot, thread % SPANS, factor);
   }

@@ -43,7 +43,7 @@ fn high_at(row: u32, block: u32, part: u32) -> u32 {
 }
 
 fn field_at(row: u32, block: u32) -> u32 {
-  return row / 16 * PANEL_SIZE + FIELD_AT + (block / FIELD_SPAN * 16 + row % 16) * FIELD_BYTES / 4;
+  return row / 16 * PANEL_SIZE + FIELD_AT + block / FIELD_SPAN * 4 * FIELD_BYTES + row % 16 * FIELD_BYTES / 4;
 }
 
 fn common_at(row: u32, block: u32) -> u32 {

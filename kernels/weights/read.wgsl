@@ -11,8 +11,10 @@
   #read weights: array<vec4u>
 #end
 
-fn weight_u32(at: u32) -> u32 {
-  return weights[at / 4][at % 4];
+// The u32 at `first + onwards`. Only `onwards`, a multiple of 4, differs between a row's blocks: kept apart from the
+// rest, it becomes a constant offset.
+fn weight_u32(first: u32, onwards: u32) -> u32 {
+  return weights[first / 4 + onwards / 4][first % 4];
 }
 
 fn load_block(row: u32, index: u32) -> Block {
@@ -21,13 +23,13 @@ fn load_block(row: u32, index: u32) -> Block {
     block.low[i] = weights[low_at(row, index, i)];
   #end
   #unroll i HIGH_U32S
-    block.high[i] = weight_u32(high_at(row, index, i));
+    block.high[i] = weight_u32(high_at(row, 0, i), high_at(0, index, 0) - HIGH_AT);
   #end
   #unroll i FIELD_U32S
-    block.field[i] = weight_u32(field_at(row, index) + i);
+    block.field[i] = weight_u32(field_at(row, 0) + i, field_at(0, index) - FIELD_AT);
   #end
   #if COMMON
-    block.common_field = weight_u32(common_at(row, index));
+    block.common_field = weight_u32(common_at(row, 0), common_at(0, index) - COMMON_AT);
   #end
   block.shift = row * FIELD_BYTES % 4 * 8;
   return block;

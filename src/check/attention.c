@@ -227,7 +227,8 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   dn_rig_poison(ops, t->output.buffer);
 
   bool decodes = c->runs[0].count <= 1 && c->runs[1].count <= 1 && c->runs[2].count <= 1;
-  dn_attention_call call = {&t->cache, t->qkv, c->parts, {0}, decodes ? 1 : SEQUENCES + 1, limits.tokens, &t->output};
+  dn_attention_call call = {&t->cache, t->qkv, c->parts, {0}, decodes ? 1 : SEQUENCES + 1, DN_MAX(t->tokens, 2),
+                            &t->output};
   if (c->head_norm) call.head_gains = dn_rig_floats(ops, t->gains, 2 * (size_t)c->head_size);
   dn_plan plan = {ops};
   dn_attend(&plan, &t->attention, &call);

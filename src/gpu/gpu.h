@@ -89,6 +89,7 @@ dn_group *dn_gpu_group(dn_gpu *gpu, const dn_pipeline *pipeline, const dn_slice 
 
 // ---- Commands ----
 
+// Natively it waits for a pipeline that is still compiling; in a browser that is an error.
 void dn_gpu_dispatch(dn_gpu *gpu, const dn_pipeline *pipeline, const dn_group *group, const uint32_t workgroups[3]);
 void dn_gpu_copy(dn_gpu *gpu, dn_slice to, dn_slice from, uint64_t size);
 void dn_gpu_submit(dn_gpu *gpu);

@@ -150,7 +150,17 @@ static void end_pass(dn_gpu *gpu) {
   gpu->pass = NULL;
 }
 
+static bool finished(dn_gpu *gpu, WGPUFuture future, uint64_t timeout) {
+  WGPUWaitStatus status;
+  do // a host's instance may not allow timed waits
+    status = wgpuInstanceWaitAny(gpu->instance, 1, &(WGPUFutureWaitInfo){future}, gpu->borrowed ? 0 : timeout);
+  while (timeout && status == WGPUWaitStatus_TimedOut);
+  if (status == WGPUWaitStatus_Error) dn_gpu_report(gpu, DUNLIN_ERROR_GPU, "WebGPU error", dn_view("a wait failed"));
+  return status != WGPUWaitStatus_TimedOut;
+}
+
 void dn_gpu_dispatch(dn_gpu *gpu, const dn_pipeline *pipeline, const dn_group *group, const uint32_t workgroups[3]) {
+  if (!gpu->failed && pipeline->compiling) finished(gpu, pipeline->compiled, UINT64_MAX);
   if (gpu->failed) return;
   if (!gpu->pass) gpu->pass = wgpuCommandEncoderBeginComputePass(encoder(gpu), NULL);
   wgpuComputePassEncoderSetPipeline(gpu->pass, pipeline->handle);
@@ -203,15 +213,6 @@ void dn_gpu_read_timers(dn_gpu *gpu, dn_slice readback, uint32_t count) {
   end_pass(gpu);
   wgpuCommandEncoderResolveQuerySet(encoder(gpu), gpu->timers, 0, 2 * count, gpu->times, 0);
   dn_gpu_read(gpu, readback, (dn_slice){&(dn_buffer){.handle = gpu->times}, 0, 16ULL * count});
-}
-
-static bool finished(dn_gpu *gpu, WGPUFuture future, uint64_t timeout) {
-  WGPUWaitStatus status;
-  do // a host's instance may not allow timed waits
-    status = wgpuInstanceWaitAny(gpu->instance, 1, &(WGPUFutureWaitInfo){future}, gpu->borrowed ? 0 : timeout);
-  while (timeout && status == WGPUWaitStatus_TimedOut);
-  if (status == WGPUWaitStatus_Error) dn_gpu_report(gpu, DUNLIN_ERROR_GPU, "WebGPU error", dn_view("a wait failed"));
-  return status != WGPUWaitStatus_TimedOut;
 }
 
 // Maps finish in the order of their submissions.

@@ -10,7 +10,7 @@ enum { MAX_CHUNK = 8192 };
 // The most tokens, up to what was asked for, whose widest activations fit one binding.
 static uint32_t fit_chunk(const dn_decoder *decoder) {
   const dn_description *d = decoder->description;
-  uint32_t widest = DN_MAX(DN_MAX(d->width, d->ffn_width), 2 * decoder->weights.qkv_width) + 64;
+  uint32_t widest = DN_MAX(DN_MAX(2 * d->width, d->ffn_width), 2 * decoder->weights.qkv_width) + 64;
   uint64_t fits = decoder->ops.caps.max_binding / (4ULL * widest) / 256 * 256;
   fits -= DN_MIN(fits, 256); // see dn_token_room
   uint32_t wanted = decoder->options.chunk ? decoder->options.chunk : decoder->ops.tuning.chunk;
@@ -83,17 +83,23 @@ void dn_decoder_add_run(dn_decoder *decoder, const uint32_t *pages, uint32_t pos
   }
 }
 
-const dn_plan *dn_plan_for(const dn_plans *plans, uint32_t tokens) {
+static size_t range_of(const dn_plans *plans, uint32_t tokens) {
   size_t i = 0;
   while (plans->ranges[i].max_tokens < tokens) i++;
-  return &plans->ranges[i].plan;
+  return i;
+}
+
+const dn_plan *dn_plan_for(const dn_plans *plans, uint32_t tokens) {
+  return &plans->ranges[range_of(plans, tokens)].plan;
 }
 
 void dn_decoder_run_body(dn_decoder *decoder) {
   const dn_step_shape *shape = &decoder->step.shape;
   dn_attention_prepare(&decoder->attention);
   dn_step_send(&decoder->step);
-  dn_plan_encode(dn_plan_for(&decoder->body, shape->counts[DN_TOKENS]), shape);
+  const dn_plan *plan = dn_plan_for(&decoder->body, shape->counts[DN_TOKENS]);
+  if (!dn_plan_size(plan)) dn_record_body(decoder, range_of(&decoder->body, shape->counts[DN_TOKENS]));
+  dn_plan_encode(plan, shape);
 }
 
 void dn_decoder_run_head(const dn_decoder *decoder) {

@@ -10,6 +10,9 @@ typedef struct {
   const dn_kv_type *k_type, *v_type;
   uint32_t context, chunk, sequences;
   dunlin_shader_sink shaders;
+  // Most plans are recorded when a step first needs them, which spares a short run seconds of compiling. That step
+  // then waits for its kernels in dn_gpu_dispatch, which only a native host may do.
+  bool plans_on_demand;
 } dn_decoder_options;
 
 // The best tiles depend on the number of tokens, so there is a plan for each of a few ranges.
@@ -34,8 +37,9 @@ typedef struct {
   dn_attention attention;
   dn_sampler sampler;
   dn_slice residual; // [token][padded width]: after the body, what the final norm takes
-  dn_plans body; // from ids to the last residual
-  dn_plans head; // from there to the logits of the step's rows
+  dn_plans body;     // from ids to the last residual
+  dn_plans head;     // from there to the logits of the step's rows
+  struct dn_recorder *recorder;
 } dn_decoder;
 
 // With no `gpu` it only counts memory. Free it whether or not this succeeds.

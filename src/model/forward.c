@@ -7,11 +7,13 @@ typedef struct {
   dn_operand qkv, out, up, down;
 } operands;
 
-typedef struct {
+// It lasts as long as the decoder, since plans can be recorded late.
+typedef struct dn_recorder {
   dn_decoder *decoder;
   const dn_description *d;
-  uint32_t room;                       // tokens times parts that `qkv` and `parts` hold
+  uint32_t qkv_room, parts_room;       // tokens times parts that `qkv` and `parts` hold
   dn_slice residual, qkv, gate, parts; // f32
+  operands few, many;                  // for the vector kernel, and for tiles
   // Of the plan being recorded:
   dn_plan *plan;
   uint32_t min_tokens, max_tokens;
@@ -39,10 +41,10 @@ static operands create_operands(dn_decoder *decoder, uint32_t tokens) {
   };
 }
 
-// A matmul of the plan's tokens. If `splits`, it may leave its result in parts.
+// A matmul of the plan's tokens. With `room`, it may leave its result in parts.
 static dn_matmul_call matmul(const recorder *r, const char *label, const dn_matrix *matrix, const dn_operand *input,
-                             bool splits) {
-  dn_matmul_shape shape = {r->max_tokens, matrix->rows, matrix->cols, matrix->type, input->form, splits ? r->room : 0};
+                             uint32_t room) {
+  dn_matmul_shape shape = {r->max_tokens, matrix->rows, matrix->cols, matrix->type, input->form, room};
   return (dn_matmul_call){label,
                           DN_TOKENS,
                           matrix,
@@ -75,7 +77,7 @@ static void add_and_norm(const recorder *r, dn_matmul_call call, dn_slice gains,
 static void record_attention(const recorder *r, const dn_layer_weights *layer, const dn_kv_cache *cache) {
   dn_matmul_choice choice = {0}; // the first matrix is the largest, and the others must leave as many parts
   for (uint32_t i = 0; i < layer->qkv_count; i++) {
-    dn_matmul_call qkv = matmul(r, "qkv", &layer->qkv[i].matrix, &r->in->qkv, true);
+    dn_matmul_call qkv = matmul(r, "qkv", &layer->qkv[i].matrix, &r->in->qkv, r->qkv_room);
     if (!i) choice = qkv.choice;
     qkv.choice = choice;
     qkv.result = r->qkv;
@@ -87,22 +89,20 @@ static void record_attention(const recorder *r, const dn_layer_weights *layer, c
   dn_attend(
       r->plan, &r->decoder->attention,
       &(dn_attention_call){cache, r->qkv, choice.parts, layer->head_gains, r->min_tokens, r->max_tokens, &r->in->out});
-  dn_matmul_call out = matmul(r, "out", &layer->out, &r->in->out, true);
+  dn_matmul_call out = matmul(r, "out", &layer->out, &r->in->out, r->parts_room);
   out.bias = layer->out_bias;
   add_and_norm(r, out, layer->ffn_gains, &r->in->up);
 }
 
-static void record_feed_forward(recorder *r, const dn_layer_weights *layer, dn_slice next_gains) {
+static void record_feed_forward(const recorder *r, const dn_layer_weights *layer, dn_slice next_gains) {
   uint32_t width = dn_padded(r->d->ffn_width);
   if (layer->gate.rows) {
-    if (!r->gate.size)
-      r->gate = dn_ops_buffer(&r->decoder->ops, 4ULL * dn_token_room(r->decoder->options.chunk) * width);
-    dn_matmul_call gate = matmul(r, "gate", &layer->gate, &r->in->up, false);
+    dn_matmul_call gate = matmul(r, "gate", &layer->gate, &r->in->up, 0);
     gate.result = r->gate;
     gate.result_width = width;
     dn_matmul(r->plan, &gate);
   }
-  dn_matmul_call up = matmul(r, layer->gate.rows ? "up" : "gate and up", &layer->up, &r->in->up, false);
+  dn_matmul_call up = matmul(r, layer->gate.rows ? "up" : "gate and up", &layer->up, &r->in->up, 0);
   up.epilogue = DN_EPILOGUE_GATE;
   up.paired = !layer->gate.rows;
   up.result = r->gate;
@@ -110,10 +110,10 @@ static void record_feed_forward(recorder *r, const dn_layer_weights *layer, dn_s
   up.row_lengths = layer->row_lengths;
   up.output = &r->in->down;
   dn_matmul(r->plan, &up);
-  add_and_norm(r, matmul(r, "down", &layer->down, &r->in->down, true), next_gains, &r->in->qkv);
+  add_and_norm(r, matmul(r, "down", &layer->down, &r->in->down, r->parts_room), next_gains, &r->in->qkv);
 }
 
-static void record_body(recorder *r) {
+static void record_body(const recorder *r) {
   const dn_decoder *decoder = r->decoder;
   const dn_weights *weights = &decoder->weights;
   dn_embed(r->plan, &decoder->step, &weights->embedding, decoder->sampler.latest, r->residual);
@@ -137,23 +137,30 @@ static void record_head(const recorder *r) {
   dn_norm_call gather = norm(r, decoder->weights.output_gains, &input);
   gather.gather = &decoder->step;
   dn_norm(r->plan, &gather);
-  dn_matmul_call head = matmul(r, "head", &decoder->weights.head, &input, false);
+  dn_matmul_call head = matmul(r, "head", &decoder->weights.head, &input, 0);
   head.axis = DN_ROWS;
   head.result = decoder->sampler.logits;
   head.result_width = decoder->sampler.stride;
   dn_matmul(r->plan, &head);
 }
 
-// Starts the next plan, or returns false once the last covers `most` tokens.
-static bool next_range(recorder *r, dn_plans *plans, uint32_t most) {
-  uint32_t last = plans->count ? plans->ranges[plans->count - 1].max_tokens : 0;
-  if (last >= most) return false;
-  r->min_tokens = last + 1;
-  r->max_tokens = dn_next_range(&r->decoder->ops.tuning, last, most);
-  plans->ranges[plans->count].max_tokens = r->max_tokens;
-  r->plan = &plans->ranges[plans->count++].plan;
-  *r->plan = (dn_plan){&r->decoder->ops};
-  return true;
+static void list_ranges(dn_ops *ops, dn_plans *plans, uint32_t most) {
+  for (uint32_t last = 0; last < most; plans->count++) {
+    plans->ranges[plans->count].max_tokens = last = dn_next_range(&ops->tuning, last, most);
+    plans->ranges[plans->count].plan = (dn_plan){ops};
+  }
+}
+
+static void start_range(recorder *r, dn_plans *plans, size_t range) {
+  r->min_tokens = range ? plans->ranges[range - 1].max_tokens + 1 : 1;
+  r->max_tokens = plans->ranges[range].max_tokens;
+  r->plan = &plans->ranges[range].plan;
+  r->in = r->max_tokens <= DN_VECTOR_TOKENS ? &r->few : &r->many;
+}
+
+void dn_record_body(dn_decoder *decoder, size_t range) {
+  start_range(decoder->recorder, &decoder->body, range);
+  record_body(decoder->recorder);
 }
 
 uint32_t dn_head_room(const dn_decoder *decoder, uint32_t rows) {
@@ -171,18 +178,29 @@ uint32_t dn_head_room(const dn_decoder *decoder, uint32_t rows) {
 void dn_record_forward(dn_decoder *decoder) {
   dn_ops *ops = &decoder->ops;
   uint32_t chunk = decoder->options.chunk;
-  recorder r = {decoder, decoder->description, dn_token_room(chunk)};
-  uint64_t row_bytes = 4ULL * dn_padded(r.d->width);
-  decoder->residual = r.residual = dn_ops_buffer(ops, r.room * row_bytes);
-  if (chunk > DN_VECTOR_TOKENS) r.room = DN_MAX(r.room, ops->tuning.chunk / 2);
-  r.parts = dn_ops_buffer(ops, r.room * row_bytes);
-  r.qkv = dn_ops_buffer(ops, 4ULL * r.room * decoder->weights.qkv_width);
+  uint32_t room = dn_token_room(chunk), least = chunk > DN_VECTOR_TOKENS ? ops->tuning.chunk : 0;
+  uint64_t row_bytes = 4ULL * dn_padded(decoder->description->width);
+  recorder *r = decoder->recorder = dn_ops_alloc(ops, 1, sizeof *r);
+  if (!r) return;
+  *r = (recorder){decoder, decoder->description, DN_MAX(room, least), 2 * DN_MAX(chunk, least)};
+  decoder->residual = r->residual = dn_ops_buffer(ops, room * row_bytes);
+  r->parts = dn_ops_buffer(ops, r->parts_room * row_bytes);
+  r->qkv = dn_ops_buffer(ops, 4ULL * r->qkv_room * decoder->weights.qkv_width);
+  for (uint32_t i = 0; i < r->d->layer_count && !r->gate.size; i++)
+    if (decoder->weights.layers[i].gate.rows) r->gate = dn_ops_buffer(ops, 4ULL * room * dn_padded(r->d->ffn_width));
+  r->few = create_operands(decoder, DN_VECTOR_TOKENS);
+  if (chunk > DN_VECTOR_TOKENS) r->many = create_operands(decoder, chunk);
 
-  operands few = create_operands(decoder, DN_VECTOR_TOKENS), many = few;
-  if (chunk > DN_VECTOR_TOKENS) many = create_operands(decoder, chunk);
-  while (next_range(&r, &decoder->body, chunk)) {
-    r.in = r.max_tokens <= DN_VECTOR_TOKENS ? &few : &many;
-    record_body(&r);
+  list_ranges(ops, &decoder->head, decoder->step.limits.rows);
+  for (size_t i = 0; i < decoder->head.count; i++) {
+    start_range(r, &decoder->head, i);
+    record_head(r);
   }
-  while (next_range(&r, &decoder->head, decoder->step.limits.rows)) record_head(&r);
+  // One plan on subgroup matrices is always among the first, so that loading fails where they do not compile.
+  list_ranges(ops, &decoder->body, chunk);
+  for (size_t i = 0; i < decoder->body.count; i++) {
+    bool on_trial =
+        i && decoder->body.ranges[i - 1].max_tokens == DN_VECTOR_TOKENS && ops->caps.tier == DUNLIN_TIER_MATRIX;
+    if (!i || on_trial || !decoder->options.plans_on_demand) dn_record_body(decoder, i);
+  }
 }

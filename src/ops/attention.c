@@ -81,14 +81,15 @@ void dn_attention_prepare(const dn_attention *attention) {
   const dn_attention_choice *choice = &attention->choice;
   uint32_t tokens = step->shape.counts[DN_TOKENS], keys = 0;
   for (uint32_t i = 0; i < tokens; i++) keys = DN_MAX(keys, step->tokens[i].end_key - step->tokens[i].first_key);
-  uint32_t groups, turns, per_core = 2; // workgroups for each split; the most splits that pay; what fills a core
+  uint32_t groups, turns, per_core = 3; // workgroups for each split; the most splits that pay; what fills a core
   if (!decodes(attention)) {
     groups = list_tiles(attention) * attention->shape.kv_heads;
-    turns = DN_CEIL_DIV(keys, 4 * choice->tiled.keys);
+    turns = DN_CEIL_DIV(keys, DN_MAX(4 * choice->tiled.keys, 4 * tokens));
+    per_core = 2;
   } else if (choice->fused.rows) {
     groups = tokens * attention->shape.kv_heads;
     turns = DN_CEIL_DIV(keys, choice->fused.keys);
-    per_core = 4;
+    per_core = 2;
   } else {
     groups = tokens * attention->shape.heads / choice->decode[1].queries;
     turns = DN_CEIL_DIV(keys, choice->decode[1].keys);
@@ -203,7 +204,8 @@ static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_att
 
 static void add_merge(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call) {
   const dn_attention_shape *shape = &attention->shape;
-  uint32_t quads = shape->head_size / 4, most = plan->ops->tuning.class == DN_CLASS_LARGE ? 16 : 4;
+  uint32_t quads = shape->head_size / 4,
+           most = plan->ops->tuning.class == DN_CLASS_LARGE && call->max_tokens <= DN_VECTOR_TOKENS ? 16 : 2;
   offer_common(plan, attention);
   dn_plan_set(plan, "THREADS=%u", DN_MIN(DN_MIN(plan->ops->caps.max_threads, 512) / quads, most) * quads);
   dn_plan_bind(plan, "sinks", call->sinks);

@@ -38,7 +38,7 @@ typedef struct {
   dn_matmul_kernel kernel;
   uint32_t tile_tokens, tile_rows;
   uint32_t across_tokens, across_rows, across_depth; // subgroups or threads; for the vector kernel, slices by 16 rows
-  uint32_t depth, ahead;
+  uint32_t depth, ahead, turn;
   unsigned classes;
   uint32_t speed;                     // of a busy core on a tiled variant, in percent of the best one's
   uint32_t least_panels, most_panels; // if not zero, a vector variant is for matrices with so many for each core

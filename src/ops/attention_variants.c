@@ -1,0 +1,82 @@
+// The variants of the attention kernels, and choosing them.
+#include "ops/tuning.h"
+
+const dn_decode_variant dn_decode_variants[] = {
+    // threads, keys, queries, split
+    {256, 128, 1, false, DN_CLASS_LARGE},
+    {256, 64, 4, false, DN_CLASS_SMALL},
+    {128, 64, 4, true, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {64, 16, 4, false, DN_CLASS_ANY},
+    {64, 16, 4, true, DN_CLASS_ANY},
+};
+const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
+
+const dn_tiled_variant dn_tiled_variants[] = {
+    // matrix, rows, keys, workers, lanes, hold, late values, largest head, classes, fused
+    {true, 16, 64, 4, 4, true, true, 128, DN_CLASS_LARGE, true},
+    {true, 8, 16, 2, 2, true, true, 128, DN_CLASS_SOFTWARE, true},
+    {true, 64, 32, 4, 1, true, true, 128, DN_CLASS_LARGE},
+    {true, 64, 32, 4, 2, false, true, 256, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {true, 16, 16, 2, 1, false, false, 256, DN_CLASS_SOFTWARE},
+    {false, 64, 32, 128, 8, false, true, 128, DN_CLASS_LARGE},
+    {false, 32, 32, 128, 8, false, true, 128, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {false, 32, 16, 64, 8, false, true, 256, DN_CLASS_ANY},
+    {false, 16, 16, 32, 16, false, true, 512, DN_CLASS_ANY},
+};
+const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
+
+bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, dn_heads heads) {
+  uint32_t head_size = heads.size, group = heads.group;
+  while (v->keys * head_size > 64 * v->threads) v->keys /= 2; // at most eight octets of each in a thread's registers
+  for (v->slices = DN_MIN(v->keys, 64); v->slices * head_size > 8 * v->threads;) v->slices /= 2;
+  if (!v->slices || v->threads > caps->max_threads) return false;
+  for (; v->queries; v->queries--) {
+    uint32_t fixed = (v->queries + 3 + heads.exact) * head_size * 4 + 448, sums = v->slices * (head_size + 4) * 4;
+    if (group % v->queries || fixed + DN_MAX(2 * v->queries * v->threads * 4, sums) > caps->workgroup_memory) continue;
+    v->merged = DN_MIN(v->queries, DN_MIN(caps->workgroup_memory - fixed, DN_MAX(sums, 9000)) / sums);
+    return true;
+  }
+  return false;
+}
+
+uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *v) {
+  return v->workers * (v->matrix ? caps->adapter.subgroup_max : 1);
+}
+
+bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, dn_heads heads) {
+  if (v->matrix && (caps->tier != DUNLIN_TIER_MATRIX || heads.exact)) return false;
+  if (v->fused && heads.group > v->rows) return false;
+  uint32_t threads = dn_tiled_threads(caps, v), head_size = heads.size;
+  uint32_t memory =
+      16 * ((1 + heads.exact) * (2 - v->late_values) * v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) +
+      4 * threads + 320;
+  if (v->fused) memory += (heads.group + 2) * head_size * 4; // at most
+  if (head_size > v->max_head_size || threads > caps->max_threads || memory > caps->workgroup_memory ||
+      threads % v->rows || threads % v->keys)
+    return false;
+  return !v->matrix ||
+         (v->rows * v->lanes / v->workers % caps->matrix.m == 0 && v->keys / v->lanes % caps->matrix.n == 0);
+}
+
+bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choice *choice) {
+  dn_class class = dn_tuning_for(caps).class;
+  *choice = (dn_attention_choice){0};
+  for (size_t i = dn_decode_variant_count; i--;) {
+    dn_decode_variant v = dn_decode_variants[i];
+    if (v.classes & class && dn_fit_decode(caps, &v, heads)) choice->decode[v.split] = v;
+  }
+  for (const dn_tiled_variant *v = dn_tiled_variants + dn_tiled_variant_count; v-- > dn_tiled_variants;)
+    if (v->classes & class && dn_tiled_runs(caps, v, heads)) *(v->fused ? &choice->fused : &choice->tiled) = *v;
+  return choice->decode[0].threads && choice->decode[1].threads && choice->tiled.rows;
+}
+
+void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {
+  dn_buf_printf(name, "attention/decode %ux%u over %u%s", v->queries, v->keys, v->threads, v->split ? " split" : "");
+}
+
+void dn_name_tiled(dn_buf *name, const dn_tiled_variant *v) {
+  dn_buf_printf(name, "attention/%s %ux%u over %u%s", v->matrix ? "matrix" : "threads", v->rows, v->keys, v->workers,
+                v->fused  ? " fused"
+                : v->hold ? " holding"
+                          : "");
+}

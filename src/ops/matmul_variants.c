@@ -1,0 +1,100 @@
+// The variants of the matmul kernels, and choosing one.
+#include "ops/tuning.h"
+
+const dn_matmul_variant dn_matmul_variants[] = {
+    // kernel, tile, across, depth, ahead, turn, classes, speed, panels
+    {DN_MATMUL_VECTOR, 1, 16, 32, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 2, 16},
+    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 16, 0, 0, DN_CLASS_LARGE},
+    {DN_MATMUL_VECTOR, 2, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},
+    {DN_MATMUL_VECTOR, 4, 16, 16, 16, 1, 4, 0, 0, DN_CLASS_LARGE},
+    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 4, 0, 0, DN_CLASS_SMALL},
+    {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, 1, 0, 0, DN_CLASS_SOFTWARE},
+    {DN_MATMUL_VECTOR, 4, 16, 4, 16, 1, 2, 0, 0, DN_CLASS_ANY},
+
+    {DN_MATMUL_MATRIX, 256, 64, 4, 1, 1, 2, 1, 8, DN_CLASS_LARGE, 100},
+    {DN_MATMUL_MATRIX, 256, 64, 4, 1, 1, 2, 1, 2, DN_CLASS_LARGE, 92},
+    {DN_MATMUL_MATRIX, 192, 64, 4, 1, 1, 2, 1, 4, DN_CLASS_LARGE, 90},
+    {DN_MATMUL_MATRIX, 128, 64, 2, 1, 2, 2, 2, 4, DN_CLASS_LARGE, 80},
+    {DN_MATMUL_MATRIX, 96, 64, 2, 1, 2, 2, 2, 4, DN_CLASS_LARGE, 70},
+    {DN_MATMUL_MATRIX, 64, 64, 2, 1, 2, 2, 4, 4, DN_CLASS_LARGE, 53},
+    {DN_MATMUL_MATRIX, 32, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 37},
+    {DN_MATMUL_MATRIX, 16, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 26},
+    {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, 2, DN_CLASS_SMALL, 100},
+    {DN_MATMUL_MATRIX, 16, 32, 1, 2, 2, 1, 2, 2, DN_CLASS_SMALL, 40},
+    {DN_MATMUL_MATRIX, 16, 32, 2, 2, 1, 1, 1, 2, DN_CLASS_SOFTWARE, 50},
+
+    {DN_MATMUL_THREADS, 64, 128, 8, 16, 1, 2, 0, 0, DN_CLASS_LARGE, 100},
+    {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, 1, 0, 0, DN_CLASS_LARGE | DN_CLASS_SMALL, 90},
+    {DN_MATMUL_THREADS, 16, 64, 4, 16, 1, 1, 0, 0, DN_CLASS_ANY, 40},
+};
+const size_t dn_matmul_variant_count = DN_COUNT(dn_matmul_variants);
+
+dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized) {
+  if (tokens > DN_VECTOR_TOKENS && caps->tier == DUNLIN_TIER_MATRIX) return DN_FORM_F16;
+  return quantized && dn_tuning_for(caps).packed_dot ? DN_FORM_Q8 : DN_FORM_F32;
+}
+
+uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
+  return v->across_tokens * v->across_rows * v->across_depth *
+         (v->kernel == DN_MATMUL_MATRIX ? caps->adapter.subgroup_max : 1);
+}
+
+// In bytes, as the kernels declare it.
+static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
+  uint32_t sums = v->across_tokens * v->across_depth * (v->tile_rows / 4 + 1);
+  switch (v->kernel) {
+  case DN_MATMUL_VECTOR: return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(64 * v->depth, 128));
+  case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
+  default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
+  }
+}
+
+bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
+  bool matrix = v->kernel == DN_MATMUL_MATRIX;
+  if (matrix && caps->matrix.m && v->tile_tokens / v->across_tokens % caps->matrix.m) return false;
+  return matrix == (form == DN_FORM_F16) && (!matrix || caps->tier == DUNLIN_TIER_MATRIX) &&
+         (form != DN_FORM_Q8 || caps->packed_dot) && dn_matmul_threads(caps, v) <= caps->max_threads &&
+         matmul_memory(caps, v, form) <= caps->workgroup_memory;
+}
+
+// The busiest core's time, in multiply-adds of the best variant. A core runs two workgroups at once, and one alone
+// cannot hide its own waits. Starting and finishing a tile costs as much as some columns, and each part's sums make a
+// trip through memory. The last term is for fetching the code. The figures fit an H100.
+static double tiled_cost(const dn_matmul_variant *v, dn_matmul_shape shape, uint32_t parts, uint32_t cores) {
+  uint32_t groups = DN_CEIL_DIV(shape.tokens, v->tile_tokens) * DN_CEIL_DIV(shape.rows, v->tile_rows) * parts;
+  uint32_t turns = DN_CEIL_DIV(groups, cores);
+  double tile = 100.0 / v->speed * v->tile_tokens * v->tile_rows * ((double)shape.cols / parts + 128);
+  return (turns + 0.45 * (turns % 2)) * tile + 500.0 * parts * shape.tokens * shape.rows / cores +
+         12000.0 * v->turn * v->tile_tokens;
+}
+
+dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
+  dn_tuning tuning = dn_tuning_for(caps);
+  dn_matmul_choice best = {0};
+  double least = 0;
+  for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++) {
+    bool vector = v->kernel == DN_MATMUL_VECTOR;
+    if (!(v->classes & tuning.class) || !dn_matmul_runs(caps, v, shape.form) ||
+        vector != (shape.tokens <= DN_VECTOR_TOKENS))
+      continue;
+    uint32_t panels = shape.rows / 16 / tuning.cores;
+    if (v->most_panels && (panels < v->least_panels || panels > v->most_panels)) continue;
+    if (vector && v->tile_tokens >= shape.tokens) return (dn_matmul_choice){v, 1};
+    uint32_t most_parts = DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
+    for (uint32_t parts = 1; !vector && parts <= DN_MAX(most_parts, 1); parts++) {
+      double cost = tiled_cost(v, shape, parts, tuning.cores);
+      if (best.variant && cost >= least) continue;
+      best = (dn_matmul_choice){v, parts};
+      least = cost;
+    }
+  }
+  return best;
+}
+
+const char *dn_form_name(dn_form form) { return form == DN_FORM_F32 ? "f32" : form == DN_FORM_F16 ? "f16" : "q8"; }
+
+void dn_name_matmul(dn_buf *name, const dn_matmul_variant *v) {
+  static const char *const kernels[] = {"vector", "matrix", "threads"};
+  dn_buf_printf(name, "matmul/%s %ux%u over %ux%ux%u depth %u", kernels[v->kernel], v->tile_tokens, v->tile_rows,
+                v->across_tokens, v->across_rows, v->across_depth, v->depth);
+}
