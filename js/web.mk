@@ -8,7 +8,7 @@ NPM_BIN := js/node_modules/.bin
 NPM_READY := js/node_modules/.package-lock.json
 
 # Programs that tools/setup-web.sh has unpacked into $(1) find their libraries there.
-MULTIARCH := $(shell cc -print-multiarch)
+MULTIARCH := $(shell cc -print-multiarch 2>/dev/null)
 unpacked = LD_LIBRARY_PATH=$(1)/usr/lib/$(MULTIARCH):$(1)/usr/lib/$(MULTIARCH)/pulseaudio:$(1)/lib/$(MULTIARCH)
 
 # WASI_SDK may name a wasi-sdk to use in place of Debian's clang.
@@ -55,12 +55,17 @@ ifdef SYSROOT
     .deps/sysroot/usr/lib/lib/ld-linux-*.so.? --library-path $(CURDIR)/.deps/sysroot/usr/lib/lib
 endif
 
-.PHONY: web web-parts demo test-web lint-web format-web
+.PHONY: web web-parts demo test-web lint-web format-web clean-web
+
+test: test-web
+lint: lint-web
+format: format-web
+clean: clean-web
 
 web:
 	@$(MAKE) --no-print-directory --silent --jobs $(JOBS) web-parts >&2
 
-web-parts: js/dist/dunlin.wasm js/dist/index.js
+web-parts: js/dist/dunlin.wasm js/dist/index.js js/dist/LICENSES.txt
 
 demo: web
 	@echo "The demo is at http://127.0.0.1:$(DEMO_PORT)/demo/"
@@ -73,10 +78,13 @@ test-web: all web $(WEB_MODELS)/real.gguf $(CHROMIUM_READY)
 
 lint-web: $(NPM_READY) $(WASM_READY) $(VENV)/tools
 	cd js && npx prettier --log-level warn --check . && npx eslint
-	$(VENV)/bin/clang-tidy --quiet src/web/*.c -- $(WASM_FLAGS)
+	$(VENV)/bin/clang-tidy --quiet src/web/*.c -- $(WASM_FLAGS) -Wno-deprecated
 
 format-web: $(NPM_READY)
 	cd js && npx prettier --log-level warn --write .
+
+clean-web:
+	rm -rf $(WEB_BUILD) js/dist
 
 js/dist/dunlin.wasm: $(WASM_OBJECTS)
 	@mkdir -p $(@D)
@@ -85,6 +93,13 @@ js/dist/dunlin.wasm: $(WASM_OBJECTS)
 
 js/dist/index.js: $(wildcard js/src/*.ts) js/tsconfig.json $(NPM_READY)
 	$(NPM_BIN)/tsc --project js
+
+# The licences of what the module holds travel with it.
+js/dist/LICENSES.txt: LICENSE | $(WASM_READY)
+	@mkdir -p $(@D)
+	cp LICENSE $@
+	cd $(WEB_SOURCES) && tail -n +1 yyjson/LICENSE pcre2/LICENCE.md utf8proc/LICENSE.md >>$(CURDIR)/$@
+	$(if $(WASM_TOOLS),cd $(WEB)/clang/usr/share/doc && tail -v -n +1 wasi-libc/copyright >>$(CURDIR)/$@)
 
 $(WEB_BUILD)/src/%.o: src/%.c js/web.mk | $(WASM_READY)
 	@mkdir -p $(@D)

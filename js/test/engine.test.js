@@ -7,8 +7,9 @@ import { benchmark, DunlinError, load } from "../dist/index.js";
 import { FULL, modelPath, native, nativeIds, PROMPT, REPLY_TOKENS } from "./support.js";
 
 const deno = "Deno" in globalThis;
-const gpu = deno ? navigator.gpu : (await import("webgpu")).create([]);
-const expected = nativeIds();
+const dawn = deno ? undefined : await import("webgpu");
+const gpu = dawn?.create([]) ?? navigator.gpu;
+const expected = nativeIds("--tier", "baseline");
 const question = { messages: [{ role: "user", content: "The quick brown fox" }], temperature: 0, max_tokens: 8 };
 
 const open = (model, options) =>
@@ -41,11 +42,11 @@ const rejects = (promise, code, message) =>
   });
 
 /** A WebGPU whose devices pass through `change`. */
-function tampered(change) {
+function tampered(change, real = gpu) {
   return {
-    wgslLanguageFeatures: gpu.wgslLanguageFeatures,
+    wgslLanguageFeatures: real.wgslLanguageFeatures,
     async requestAdapter() {
-      const adapter = await gpu.requestAdapter();
+      const adapter = await real.requestAdapter();
       const { info, features, limits } = adapter;
       const requestDevice = async (descriptor) => {
         const device = await adapter.requestDevice(descriptor);
@@ -59,7 +60,7 @@ function tampered(change) {
 
 test("all that runs is at most 450 kB gzipped", (t) => {
   const dist = new URL("../dist/", import.meta.url);
-  const files = readdirSync(dist).filter((name) => !name.endsWith(".d.ts"));
+  const files = readdirSync(dist).filter((name) => /\.(js|wasm)$/.test(name));
   const size = files.reduce((sum, name) => sum + gzipSync(readFileSync(new URL(name, dist))).length, 0);
   t.diagnostic(`${size} bytes`);
   assert.ok(files.includes("dunlin.wasm") && size <= 450_000, `${size} bytes`);
@@ -152,6 +153,16 @@ for (const [name, source] of Object.entries(sources))
     assert.deepEqual(await using(source(), {}, ids), expected);
   });
 
+test("takes the engine's options", { skip: deno && !FULL }, async () => {
+  const options = { quant: "q8_0", kv: "q8_0", chunk: 4, lookup: true };
+  await using("small.gguf", options, async (engine) => {
+    const reference = nativeIds("--quant", "q8_0", "--kv", "q8_0", "--chunk", 4, "--tier", engine.info.tier);
+    assert.deepEqual(await ids(engine), reference);
+    assert.equal(engine.info.chunk, 4);
+    assert.ok(engine.info.memory.weights < 0.7 * file("ids.gguf").size);
+  });
+});
+
 test("runs in Deno's worker", { skip: !deno }, async () => {
   assert.deepEqual(await using("small.gguf", { gpu: undefined, worker: true }, ids), expected);
 });
@@ -171,6 +182,7 @@ test("a load that cannot work says why", async () => {
   await rejects(open("small.gguf", { context: 1.5 }), "argument", /context is 1.5/);
   await rejects(open("small.gguf", { context: 513 }), "argument", /513.*512/);
   await rejects(open("small.gguf", { kv: "f16,q3" }), "argument", /"q3"/);
+  await rejects(open("small.gguf", { sequences: 1000 }), "argument", /1000 sequences/);
   await rejects(open("small.gguf", { tier: "best" }), "argument", /unknown tier "best"/);
   await rejects(open("small.gguf", { tier: "matrix" }), "unsupported", /lacks the matrix tier/);
   await rejects(open("small.gguf", { gpu: { requestAdapter: async () => null } }), "no-webgpu", /found no GPU/);
@@ -193,12 +205,24 @@ test("a lost device rejects its requests", async () => {
   });
 });
 
+const breakShaders = (which) => (device) => {
+  const create = device.createShaderModule.bind(device);
+  device.createShaderModule = ({ label, code }) =>
+    create({ label, code: which.test(code) ? `${code} nonsense` : code });
+};
+
 test("a shader that does not compile fails the load", async () => {
-  const breaking = tampered((device) => {
-    const create = device.createShaderModule.bind(device);
-    device.createShaderModule = ({ label, code }) => create({ label, code: `${code} nonsense` });
+  await rejects(open("small.gguf", { gpu: tampered(breakShaders(/main/)) }), "gpu", /nonsense|unexpected/);
+});
+
+test("a matrix tier that does not compile gives way to the subgroup tier", { skip: deno || !FULL }, async () => {
+  const unsafe = dawn.create(["enable-dawn-features=allow_unsafe_apis,use_vulkan_memory_model"]);
+  assert.deepEqual(await using("small.gguf", { gpu: unsafe, tier: "matrix" }, ids), expected);
+  await using("small.gguf", { gpu: tampered(breakShaders(/subgroup_matrix/), unsafe) }, async (engine) => {
+    assert.equal(engine.info.tier, "subgroup");
+    assert.match(engine.info.notices.join(), /matrix tier failed/);
+    assert.deepEqual(await ids(engine), expected);
   });
-  await rejects(open("small.gguf", { gpu: breaking }), "gpu", /nonsense|unexpected/);
 });
 
 test("too little GPU memory says what to change", async () => {
@@ -210,6 +234,3 @@ test("too little GPU memory says what to change", async () => {
   });
   await rejects(open("small.gguf", { gpu: full }), "memory", /no room.*smaller model/);
 });
-
-// Dawn keeps Node running for as long as it is in use.
-if (!deno) test.after(() => setImmediate(() => process.exit()));

@@ -12,9 +12,9 @@ import transformers
 from huggingface_hub import snapshot_download
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "oracle"))
-import models  # noqa: E402
-import tokenizer_kit  # noqa: E402
-from conftest import REAL_MODEL  # noqa: E402
+import models
+import tokenizer_kit
+from conftest import REAL_MODEL
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"

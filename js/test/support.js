@@ -18,7 +18,7 @@ export const PROMPT = [5, 900, 17, 300, 301, 44, 1200, 8, 77];
 export const REPLY_TOKENS = 12;
 
 /** How the native build continues PROMPT on the small model, whose forms all have the same weights. */
-export function nativeIds() {
-  const printed = native("run", "ids.gguf", ["--ids", PROMPT.join(), "-n", REPLY_TOKENS, "--tier", "baseline"]);
+export function nativeIds(...options) {
+  const printed = native("run", "ids.gguf", ["--ids", PROMPT.join(), "-n", REPLY_TOKENS, ...options]);
   return printed.match(/\d+/g).map(Number);
 }

@@ -23,7 +23,10 @@ static const char *finish_model(void) {
 // open. `size` answers the last request to open a file: it is negative if there is no such file.
 DN_EXPORT(const char *, openNext, double size) {
   dn_file_request *request = dn_web.request;
-  if (request && request->open && (request->found = size >= 0)) request->file_size = (uint64_t)size;
+  if (request && request->open && size >= 0) {
+    request->found = true;
+    request->file_size = (uint64_t)size;
+  }
   if (!dn_loader_advance(dn_web.loader, &dn_web.request, &dn_web.error)) return NULL;
   if (!(request = dn_web.request)) return finish_model();
   dn_reply_start("{");
