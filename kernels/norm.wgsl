@@ -1,6 +1,6 @@
 // Turns a token's residual of WIDTH values into the operand of the next matmul, through an RMS norm.
 // It first adds the PARTS results of a matmul that was split along its columns. With GATHER, workgroup i takes the
-// token of row i of the logits.
+// token of row i of the logits, and with COPIES makes its residual row i of another.
 
 #let THREADS = 256
 #let UNITS = ceil_div(WIDTH, 32) * 2
@@ -17,6 +17,9 @@
 #end
 #if GATHER
   #include sample/rows.wgsl
+#end
+#if COPIES
+  #write gathered: array<Unit>
 #end
 
 fn add(a: vec2f, b: vec2f) -> vec2f {
@@ -43,6 +46,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       #end
       #if PARTS
         residual[token * UNITS + unit] = v;
+      #end
+      #if COPIES
+        gathered[group.x * UNITS + unit] = v;
       #end
       #if OUT_DEFERRED
         emit(group.x, unit, times_gains(v, gain), unit_squares(v));

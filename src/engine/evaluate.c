@@ -6,7 +6,7 @@ static void run_chunk(dn_engine *engine, dn_evaluation *e) {
   dn_step_clear(&decoder->step);
   dn_decoder_add_run(decoder, dn_scheduler_lend_pages(&engine->scheduler), (uint32_t)e->computed, e->ids + e->computed,
                      count, e->count);
-  dn_decoder_run_body(decoder);
+  dn_decoder_run_body(decoder, true);
   e->chunk_start = e->computed;
   e->computed += count;
 }

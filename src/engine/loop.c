@@ -227,7 +227,7 @@ static bool take_off(dn_engine *engine) {
   engine->totals.steps++;
   engine->totals.computed_tokens += counts[DN_TOKENS];
 
-  dn_decoder_run_body(decoder);
+  dn_decoder_run_body(decoder, engine->pooler.run_count);
   dn_pooler_run(&engine->pooler, counts[DN_TOKENS]);
   if (flight->pools) {
     if (!flight->vectors.buffer) flight->vectors = dn_gpu_buffer(gpu, DN_BUFFER_READBACK, engine->pooler.vectors.size);

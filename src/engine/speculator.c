@@ -31,7 +31,7 @@ static void run_draft(const dn_speculator *s, size_t position, const uint32_t *i
   dn_step_clear(&draft->step);
   dn_decoder_add_run(draft, s->pages, (uint32_t)position, ids, count, length);
   if (sampling) dn_step_add_row(&draft->step, count - 1, 0, sampling);
-  dn_decoder_run_body(draft);
+  dn_decoder_run_body(draft, false);
   if (!sampling) return;
   dn_decoder_run_head(draft);
   dn_sampler_run(&draft->sampler, &draft->step.shape, NULL);

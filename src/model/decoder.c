@@ -93,8 +93,9 @@ const dn_plan *dn_plan_for(const dn_plans *plans, uint32_t tokens) {
   return &plans->ranges[range_of(plans, tokens)].plan;
 }
 
-void dn_decoder_run_body(dn_decoder *decoder) {
-  const dn_step_shape *shape = &decoder->step.shape;
+void dn_decoder_run_body(dn_decoder *decoder, bool whole) {
+  dn_step_shape *shape = &decoder->step.shape;
+  shape->conditions |= whole || shape->counts[DN_ROWS] > 1 ? DN_WHEN_ALL_TOKENS : DN_WHEN_ROWS_ONLY;
   dn_attention_prepare(&decoder->attention);
   dn_step_send(&decoder->step);
   const dn_plan *plan = dn_plan_for(&decoder->body, shape->counts[DN_TOKENS]);

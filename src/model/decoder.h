@@ -52,5 +52,6 @@ void dn_decoder_add_run(dn_decoder *decoder, const uint32_t *pages, uint32_t pos
                         uint32_t count, size_t length);
 const dn_plan *dn_plan_for(const dn_plans *plans, uint32_t tokens);
 // Each encodes its plan for the step. The first also sends the step.
-void dn_decoder_run_body(dn_decoder *decoder);
+// Unless `whole`, only the step's rows need reach the end of the last layer, and `residual` is left unfinished.
+void dn_decoder_run_body(dn_decoder *decoder, bool whole);
 void dn_decoder_run_head(const dn_decoder *decoder);

@@ -16,6 +16,7 @@ typedef struct dn_recorder {
   operands few, many;                  // for the vector kernel, and for tiles
   // Of the plan being recorded:
   dn_plan *plan;
+  dn_axis axis;
   uint32_t min_tokens, max_tokens;
   const operands *in;
 } recorder;
@@ -46,7 +47,7 @@ static dn_matmul_call matmul(const recorder *r, const char *label, const dn_matr
                              uint32_t room) {
   dn_matmul_shape shape = {r->max_tokens, matrix->rows, matrix->cols, matrix->type, input->form, room};
   return (dn_matmul_call){label,
-                          DN_TOKENS,
+                          r->axis,
                           matrix,
                           input,
                           input->deferred ? r->d->norm_epsilon : 0,
@@ -94,7 +95,8 @@ static void record_attention(const recorder *r, const dn_layer_weights *layer, c
   add_and_norm(r, out, layer->ffn_gains, &r->in->up);
 }
 
-static void record_feed_forward(const recorder *r, const dn_layer_weights *layer, dn_slice next_gains) {
+static void record_feed_forward(const recorder *r, const dn_layer_weights *layer, dn_slice next_gains,
+                                const dn_operand *next) {
   uint32_t width = dn_padded(r->d->ffn_width);
   if (layer->gate.rows) {
     dn_matmul_call gate = matmul(r, "gate", &layer->gate, &r->in->up, 0);
@@ -110,7 +112,7 @@ static void record_feed_forward(const recorder *r, const dn_layer_weights *layer
   up.row_lengths = layer->row_lengths;
   up.output = &r->in->down;
   dn_matmul(r->plan, &up);
-  add_and_norm(r, matmul(r, "down", &layer->down, &r->in->down, r->parts_room), next_gains, &r->in->qkv);
+  add_and_norm(r, matmul(r, "down", &layer->down, &r->in->down, r->parts_room), next_gains, next);
 }
 
 static void record_body(const recorder *r) {
@@ -122,12 +124,26 @@ static void record_body(const recorder *r) {
   for (uint32_t i = 0, count = r->d->layer_count; i < count; i++) {
     const dn_layer_weights *layer = &weights->layers[i];
     record_attention(r, layer, &decoder->caches[i]);
-    record_feed_forward(r, layer, i + 1 < count ? layer[1].attention_gains : weights->output_gains);
+    if (i + 1 == count) r->plan->when = DN_WHEN_ALL_TOKENS;
+    record_feed_forward(r, layer, i + 1 < count ? layer[1].attention_gains : weights->output_gains, &r->in->qkv);
   }
 }
 
 static dn_form head_form(const dn_decoder *decoder, uint32_t rows) {
   return dn_choose_form(&decoder->ops.caps, rows, dn_quantized(decoder->weights.head.type));
+}
+
+// The last feed-forward block for a few rows, on a copy of their residuals.
+static void record_shortcut(const recorder *whole, const dn_operand *next) {
+  const dn_weights *weights = &whole->decoder->weights;
+  const dn_layer_weights *last = &weights->layers[whole->d->layer_count - 1];
+  dn_norm_call gather = norm(whole, last->ffn_gains, &whole->in->up);
+  gather.gather = &whole->decoder->step;
+  gather.gathered = whole->parts;
+  dn_norm(whole->plan, &gather);
+  recorder r = *whole;
+  r.residual = whole->parts;
+  record_feed_forward(&r, last, weights->output_gains, next);
 }
 
 static void record_head(const recorder *r) {
@@ -136,9 +152,12 @@ static void record_head(const recorder *r) {
       dn_operand_create(&decoder->ops, head_form(decoder, r->max_tokens), r->max_tokens, r->d->width, true);
   dn_norm_call gather = norm(r, decoder->weights.output_gains, &input);
   gather.gather = &decoder->step;
+  r->plan->when = DN_WHEN_ALL_TOKENS;
   dn_norm(r->plan, &gather);
+  r->plan->when = DN_WHEN_ROWS_ONLY;
+  if (r->max_tokens == 1) record_shortcut(r, &input);
+  r->plan->when = 0;
   dn_matmul_call head = matmul(r, "head", &decoder->weights.head, &input, 0);
-  head.axis = DN_ROWS;
   head.result = decoder->sampler.logits;
   head.result_width = decoder->sampler.stride;
   dn_matmul(r->plan, &head);
@@ -155,6 +174,7 @@ static void start_range(recorder *r, dn_plans *plans, size_t range) {
   r->min_tokens = range ? plans->ranges[range - 1].max_tokens + 1 : 1;
   r->max_tokens = plans->ranges[range].max_tokens;
   r->plan = &plans->ranges[range].plan;
+  r->axis = plans == &r->decoder->head ? DN_ROWS : DN_TOKENS;
   r->in = r->max_tokens <= DN_VECTOR_TOKENS ? &r->few : &r->many;
 }
 

@@ -12,11 +12,12 @@ void dn_embed(dn_plan *plan, const dn_step *step, const dn_matrix *table, dn_sli
 }
 
 void dn_norm(dn_plan *plan, const dn_norm_call *call) {
-  dn_plan_set(plan, "WIDTH=%u EPSILON=%u PARTS=%u GATHER=%d", call->width, dn_float_bits(call->epsilon),
-              call->part_count, call->gather != NULL);
+  dn_plan_set(plan, "WIDTH=%u EPSILON=%u PARTS=%u GATHER=%d COPIES=%d", call->width, dn_float_bits(call->epsilon),
+              call->part_count, call->gather != NULL, call->gathered.size != 0);
   dn_plan_bind(plan, "residual", call->residual);
   dn_plan_bind(plan, "gains", call->gains);
   dn_plan_bind(plan, "parts", call->parts);
+  dn_plan_bind(plan, "gathered", call->gathered);
   if (call->gather) dn_plan_bind(plan, "rows", call->gather->on_gpu.rows);
   dn_plan_output(plan, call->output);
   dn_plan_add(plan, "norm.wgsl", (dn_launch){"norm", {{call->gather ? DN_ROWS : DN_TOKENS}}});

@@ -15,6 +15,7 @@ typedef struct {
   uint32_t part_count;
   const dn_step *gather; // if set, only the tokens of its rows
   const dn_operand *output;
+  dn_slice gathered; // optional: receives those tokens' residuals
 } dn_norm_call;
 
 void dn_norm(dn_plan *plan, const dn_norm_call *call);
