@@ -4,6 +4,7 @@
 //   op=matmul kernel=matrix tile_tokens=256 tile_rows=64 across_tokens=4 across_rows=1 depth=2 ahead=1 turn=2
 //     type=Q4_0 form=f16 tokens=2048 rows=3072 cols=8192 epilogue=add parts=1
 //   op=attention heads=24 kv_heads=8 head_size=128 kv=f16 position=4096 tokens=1 threads=256 keys=64 queries=3
+//   op=attention tokens=512 kernel=rows rows=64 workers=64 keys=16 late=1 shuffles=1 unrolled=128
 //
 // usage: sweep [TIER [checks]]      With warm_up=0 it only checks, which also fills the shader cache.
 #include <stdio.h>
@@ -72,6 +73,10 @@ static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2]
   if (number("workers")) {
     dn_tiled_variant v = {number("matrix"), number("rows"), number("keys"),   number("workers"),   number("lanes"),
                           number("hold"),   number("late"), DN_MAX_HEAD_SIZE, .fused = tokens == 1};
+    if (strcmp(slot("kernel"), "rows") == 0) v.kernel = DN_TILED_ROWS;
+    v.shuffles = number("shuffles");
+    v.max_unrolled = number("unrolled");
+    c.choice.wide.rows = 0;
     *(v.fused ? &c.choice.fused : &c.choice.tiled) = v;
     fits = dn_tiled_runs(caps, &v, heads);
   } else if (number("threads")) {

@@ -11,7 +11,7 @@ typedef struct {
 static uint32_t draw(walk *w, size_t count) { return (uint32_t)(dn_noise(w->suite->seed, w->draws++) % count); }
 
 static bool wanted(const walk *w, unsigned classes) {
-  return !w->suite->own_class || classes & dn_tuning_for(w->caps).class;
+  return !w->suite->own_class || classes & dn_tuning_for(w->caps).classes;
 }
 
 // Lavapipe's fragments are small, so a tile meant for a real GPU has hundreds of products and takes a minute to
@@ -114,7 +114,7 @@ static dn_attention_case attention_case(walk *w, const dn_decode_variant *decode
   } else {
     *(tiled->fused ? &c.choice.fused : &c.choice.tiled) = *tiled;
     *fits &= dn_tiled_runs(w->caps, tiled, heads) &&
-             !(tiled->matrix && too_slow(w, tiled->rows * head_size * tiled->keys / 16, tiled->workers));
+             !(tiled->kernel == DN_TILED_MATRIX && too_slow(w, tiled->rows * head_size * tiled->keys / 16, tiled->workers));
     c.splits = tiled->fused ? 3 : 1 + 2 * draw(w, 2);
   }
   c.runs->count = decode || tiled->fused ? 1 : 2;

@@ -175,7 +175,8 @@ static bool create_attention(dn_node *node) {
   if (!dn_attention_choose(&sizing->caps, &shape, &choice) || (forced && !dn_tiled_runs(&sizing->caps, forced, heads)))
     return dn_unsupported(dn_ops_failure(sizing), "no attention kernel for a head size of %u fits this device",
                           shape.head_size);
-  if (forced) choice.tiled = *forced;
+  choice.tiled = *(forced ? forced : dn_tiled_for(&choice, s->tokens)); // one variant, since the GPU lists the tiles
+  choice.wide.rows = 0;
   dn_step_limits limits = {s->tokens + SPARE_TOKENS, s->sequences + 1, .context = s->keys};
   if ((limits.tiles = dn_attention_tiles(&shape, &choice, limits)) > DN_MAX_WORKGROUPS)
     return dn_unsupported(dn_ops_failure(sizing), "query has too many tokens and heads for one dispatch");

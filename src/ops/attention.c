@@ -34,17 +34,19 @@ static bool always_merges(const dn_attention_shape *shape, bool tiled) {
 }
 
 uint32_t dn_attention_tiles(const dn_attention_shape *shape, const dn_attention_choice *choice, dn_step_limits limits) {
-  return limits.tokens * group_of(shape) / choice->tiled.rows + limits.sequences;
+  uint32_t rows = DN_MIN(choice->tiled.rows, dn_tiled_for(choice, limits.tokens)->rows);
+  return limits.tokens * group_of(shape) / rows + limits.sequences;
 }
 
 dn_attention dn_attention_create(dn_ops *ops, const dn_attention_shape *shape, const dn_attention_choice *choice,
                                  dn_step *step) {
   uint64_t tokens = step->limits.tokens, head_size = shape->head_size;
+  uint64_t rows = DN_MAX(choice->tiled.rows, choice->wide.rows); // the last tile reads past the last token
   dn_attention attention = {*shape, *choice, step};
   attention.partial_room =
       DN_MAX(DN_MAX(PARTIAL_ROOM, step->limits.sequences), always_merges(shape, true) ? (uint32_t)tokens : 0);
-  attention.queries = dn_ops_buffer(ops, (tokens * shape->heads + (uint64_t)choice->tiled.rows * shape->kv_heads) *
-                                             head_size * (shape->k_type == &dn_kv_f32 ? 4 : 2));
+  attention.queries = dn_ops_buffer(ops, (tokens * shape->heads + rows * shape->kv_heads) * head_size *
+                                             (shape->k_type == &dn_kv_f32 ? 4 : 2));
   attention.partials = dn_ops_buffer(ops, (uint64_t)attention.partial_room * shape->heads * (head_size + 4) * 4);
   return attention;
 }
@@ -53,10 +55,14 @@ static bool decodes(const dn_attention *attention) {
   return may_decode(&attention->shape) && attention->step->shape.counts[DN_TOKENS] == attention->step->sequence_count;
 }
 
+static const dn_tiled_variant *step_variant(const dn_attention *attention) {
+  return dn_tiled_for(&attention->choice, attention->step->shape.counts[DN_TOKENS]);
+}
+
 // The last tiles of a causal run have the most keys, so they come first, and the short ones fill the gaps at the end.
 static uint32_t list_tiles(const dn_attention *attention) {
   const dn_step *step = attention->step;
-  uint32_t group = group_of(&attention->shape), rows = attention->choice.tiled.rows, count = 0;
+  uint32_t group = group_of(&attention->shape), rows = step_variant(attention)->rows, count = 0;
   for (uint32_t end = step->shape.counts[DN_TOKENS], first = end; end; end = first) {
     while (first && step->tokens[first - 1].sequence == step->tokens[end - 1].sequence) first--;
     for (uint32_t i = DN_CEIL_DIV((end - first) * group, rows); i--;)
@@ -70,6 +76,7 @@ void dn_attention_prepare_as(const dn_attention *attention, uint32_t splits) {
   dn_step *step = attention->step;
   bool decode = decodes(attention), split = splits > 1 || always_merges(&attention->shape, !decode);
   step->shape.conditions |= (decode ? DN_WHEN_DECODE : DN_WHEN_TILED) | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE);
+  step->shape.conditions |= step->shape.counts[DN_TOKENS] > DN_NARROW_TOKENS ? DN_WHEN_WIDE : DN_WHEN_NARROW;
   step->shape.counts[DN_TILES] = decode ? 0 : list_tiles(attention);
   step->shape.counts[DN_SPLITS] = splits;
   for (uint32_t i = 0; i < step->shape.counts[DN_TOKENS]; i++) step->tokens[i].splits = splits;
@@ -84,7 +91,7 @@ void dn_attention_prepare(const dn_attention *attention) {
   uint32_t groups, turns, per_core = 3; // workgroups for each split; the most splits that pay; what fills a core
   if (!decodes(attention)) {
     groups = list_tiles(attention) * attention->shape.kv_heads;
-    turns = DN_CEIL_DIV(keys, DN_MAX(4 * choice->tiled.keys, 4 * tokens));
+    turns = DN_CEIL_DIV(keys, DN_MAX(4 * step_variant(attention)->keys, 4 * tokens));
     per_core = 2;
   } else if (choice->fused.rows) {
     groups = tokens * attention->shape.kv_heads;
@@ -186,20 +193,29 @@ static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_att
                       unsigned when) {
   const dn_caps *caps = &plan->ops->caps;
   bool fused = when & DN_WHEN_DECODE, split = when & DN_WHEN_SPLIT;
-  const dn_tiled_variant *v = fused ? &attention->choice.fused : &attention->choice.tiled;
+  const dn_attention_choice *choice = &attention->choice;
+  const dn_tiled_variant *v = fused ? &choice->fused : when & DN_WHEN_WIDE ? &choice->wide : &choice->tiled;
   uint32_t heads = offer_cache(plan, attention, call->cache, first);
   dn_plan_set(plan,
               "PRODUCTS=%s THREADS=%u ROWS=%u KEYS=%u SUBGROUPS=%u LANES=%u HOLD=%d LATE_VALUES=%d SPLIT=%d FUSED=%d",
-              v->matrix ? "matrix" : "threads", dn_tiled_threads(caps, v), v->rows, v->keys, v->workers, v->lanes,
+              dn_tiled_kernel_name(v->kernel), dn_tiled_threads(caps, v), v->rows, v->keys, v->workers, v->lanes,
               v->hold, v->late_values, split, fused);
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
+  dn_plan_set(plan, "SHUFFLE=%u UNROLL=%d", dn_tiled_shuffle(caps, v), attention->shape.head_size <= v->max_unrolled);
   dn_plan_bind(plan, "tiles", attention->step->on_gpu.tiles);
   dn_plan_bind(plan, "attention_bias", call->bias);
   if (fused) offer_projection(plan, &attention->shape, call);
   if (!split) dn_plan_output(plan, call->output);
   dn_extent tiles = {fused ? DN_TOKENS : DN_TILES};
-  dn_plan_add(plan, "attention/tiled.wgsl",
+  dn_plan_add(plan, v->kernel == DN_TILED_ROWS ? "attention/rows.wgsl" : "attention/tiled.wgsl",
               attending(&attention->shape, heads, (dn_extent){DN_FIXED, heads}, tiles, when));
+}
+
+static void add_prefill(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first,
+                        unsigned when) {
+  if (!always_merges(&attention->shape, true))
+    add_tiled(plan, attention, call, first, when | DN_WHEN_TILED | DN_WHEN_WHOLE);
+  add_tiled(plan, attention, call, first, when | DN_WHEN_TILED | DN_WHEN_SPLIT);
 }
 
 static void add_merge(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call) {
@@ -231,8 +247,10 @@ void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_
     }
     if (!may_decode(shape) || call->max_tokens > 1) {
       if (!shape->imported) add_append(plan, attention, call, first);
-      if (!always_merges(shape, true)) add_tiled(plan, attention, call, first, DN_WHEN_TILED | DN_WHEN_WHOLE);
-      add_tiled(plan, attention, call, first, DN_WHEN_TILED | DN_WHEN_SPLIT);
+      bool both = attention->choice.wide.rows != 0;
+      if (!both || call->min_tokens <= DN_NARROW_TOKENS)
+        add_prefill(plan, attention, call, first, both ? DN_WHEN_NARROW : 0);
+      if (both && call->max_tokens > DN_NARROW_TOKENS) add_prefill(plan, attention, call, first, DN_WHEN_WIDE);
     }
   }
   add_merge(plan, attention, call);

@@ -12,16 +12,23 @@ const dn_decode_variant dn_decode_variants[] = {
 const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
 
 const dn_tiled_variant dn_tiled_variants[] = {
-    // matrix, rows, keys, workers, lanes, hold, late values, largest head, classes, fused
-    {true, 16, 64, 4, 4, true, true, 128, DN_CLASS_LARGE, true},
-    {true, 8, 16, 2, 2, true, true, 128, DN_CLASS_SOFTWARE, true},
-    {true, 64, 32, 4, 1, true, true, 128, DN_CLASS_LARGE},
-    {true, 64, 32, 4, 2, false, true, 256, DN_CLASS_LARGE | DN_CLASS_SMALL},
-    {true, 16, 16, 2, 1, false, false, 256, DN_CLASS_SOFTWARE},
-    {false, 64, 32, 128, 8, false, true, 128, DN_CLASS_LARGE},
-    {false, 32, 32, 128, 8, false, true, 128, DN_CLASS_LARGE | DN_CLASS_SMALL},
-    {false, 32, 16, 64, 8, false, true, 256, DN_CLASS_ANY},
-    {false, 16, 16, 32, 16, false, true, 512, DN_CLASS_ANY},
+    // kernel, rows, keys, workers, lanes, hold, late values, largest head, classes, fused
+    {DN_TILED_MATRIX, 16, 64, 4, 4, true, true, 128, DN_CLASS_LARGE, true},
+    {DN_TILED_MATRIX, 8, 16, 2, 2, true, true, 128, DN_CLASS_SOFTWARE, true},
+    {DN_TILED_MATRIX, 64, 32, 4, 2, true, true, 128, DN_CLASS_LARGE},
+    {DN_TILED_MATRIX, 64, 32, 4, 2, false, true, 256, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {DN_TILED_MATRIX, 16, 16, 2, 1, false, false, 256, DN_CLASS_SOFTWARE},
+    // Not measured: these follow ONNX Runtime's findings. The last of Intel's is for where the others' tiles do not
+    // fit.
+    {DN_TILED_ROWS, 64, 16, 64, 1, false, false, 256, DN_CLASS_NVIDIA_D3D12, .max_unrolled = 128},
+    {DN_TILED_ROWS, 256, 32, 256, 1, false, true, 256, DN_CLASS_XE2, .wide = true, true, 128},
+    {DN_TILED_ROWS, 128, 64, 128, 1, false, true, 256, DN_CLASS_XE2 | DN_CLASS_XE3, .shuffles = true, 128},
+    {DN_TILED_ROWS, 64, 16, 64, 1, false, true, 256, DN_CLASS_INTEL, .shuffles = true, 128},
+
+    {DN_TILED_THREADS, 64, 32, 128, 8, false, true, 128, DN_CLASS_LARGE},
+    {DN_TILED_THREADS, 32, 32, 128, 8, false, true, 128, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {DN_TILED_THREADS, 32, 16, 64, 8, false, true, 256, DN_CLASS_ANY},
+    {DN_TILED_THREADS, 16, 16, 32, 16, false, true, 512, DN_CLASS_ANY},
 };
 const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
 
@@ -40,34 +47,49 @@ bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, dn_heads heads) {
 }
 
 uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *v) {
-  return v->workers * (v->matrix ? caps->adapter.subgroup_max : 1);
+  return v->workers * (v->kernel == DN_TILED_MATRIX ? caps->adapter.subgroup_max : 1);
+}
+
+// Below eight lanes, shuffles save too few reads to pay.
+uint32_t dn_tiled_shuffle(const dn_caps *caps, const dn_tiled_variant *v) {
+  uint32_t lanes = caps->adapter.subgroup_min;
+  return v->shuffles && caps->tier >= DUNLIN_TIER_SUBGROUP && lanes >= 8 ? DN_MIN(lanes, v->keys) : 0;
 }
 
 bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, dn_heads heads) {
-  if (v->matrix && (caps->tier != DUNLIN_TIER_MATRIX || heads.exact)) return false;
+  if (v->kernel == DN_TILED_MATRIX && (caps->tier != DUNLIN_TIER_MATRIX || heads.exact)) return false;
   if (v->fused && heads.group > v->rows) return false;
   uint32_t threads = dn_tiled_threads(caps, v), head_size = heads.size;
   uint32_t memory =
       16 * ((1 + heads.exact) * (2 - v->late_values) * v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) +
       4 * threads + 320;
   if (v->fused) memory += (heads.group + 2) * head_size * 4; // at most
+  if (v->kernel == DN_TILED_ROWS)                            // and 64 bytes for the levels of normal4.wgsl
+    memory = (2 + 2 * heads.exact) * v->keys * (head_size + (v->late_values ? DN_MIN(head_size, 64) : head_size)) + 64;
   if (head_size > v->max_head_size || threads > caps->max_threads || memory > caps->workgroup_memory ||
       threads % v->rows || threads % v->keys)
     return false;
-  return !v->matrix ||
+  return v->kernel != DN_TILED_MATRIX ||
          (v->rows * v->lanes / v->workers % caps->matrix.m == 0 && v->keys / v->lanes % caps->matrix.n == 0);
 }
 
 bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choice *choice) {
-  dn_class class = dn_tuning_for(caps).class;
+  unsigned classes = dn_tuning_for(caps).classes;
   *choice = (dn_attention_choice){0};
   for (size_t i = dn_decode_variant_count; i--;) {
     dn_decode_variant v = dn_decode_variants[i];
-    if (v.classes & class && dn_fit_decode(caps, &v, heads)) choice->decode[v.split] = v;
+    if (v.classes & classes && dn_fit_decode(caps, &v, heads)) choice->decode[v.split] = v;
   }
-  for (const dn_tiled_variant *v = dn_tiled_variants + dn_tiled_variant_count; v-- > dn_tiled_variants;)
-    if (v->classes & class && dn_tiled_runs(caps, v, heads)) *(v->fused ? &choice->fused : &choice->tiled) = *v;
+  for (const dn_tiled_variant *v = dn_tiled_variants + dn_tiled_variant_count; v-- > dn_tiled_variants;) {
+    if (!(v->classes & classes) || !dn_tiled_runs(caps, v, heads)) continue;
+    *(v->fused ? &choice->fused : v->wide ? &choice->wide : &choice->tiled) = *v;
+    if (!v->fused && !v->wide) choice->wide.rows = 0; // an earlier row wins at every size
+  }
   return choice->decode[0].threads && choice->decode[1].threads && choice->tiled.rows;
+}
+
+const char *dn_tiled_kernel_name(dn_tiled_kernel kernel) {
+  return kernel == DN_TILED_THREADS ? "threads" : kernel == DN_TILED_MATRIX ? "matrix" : "rows";
 }
 
 void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {
@@ -75,8 +97,9 @@ void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {
 }
 
 void dn_name_tiled(dn_buf *name, const dn_tiled_variant *v) {
-  dn_buf_printf(name, "attention/%s %ux%u over %u%s", v->matrix ? "matrix" : "threads", v->rows, v->keys, v->workers,
-                v->fused  ? " fused"
-                : v->hold ? " holding"
-                          : "");
+  dn_buf_printf(name, "attention/%s %ux%u over %u%s", dn_tiled_kernel_name(v->kernel), v->rows, v->keys, v->workers,
+                v->fused      ? " fused"
+                : v->hold     ? " holding"
+                : v->shuffles ? " shuffling"
+                              : "");
 }

@@ -5,8 +5,10 @@ const dn_matmul_variant dn_matmul_variants[] = {
     // kernel, tile, across, depth, ahead, turn, classes, speed, panels
     {DN_MATMUL_VECTOR, 1, 16, 32, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 2, 16},
     {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 16, 0, 0, DN_CLASS_LARGE},
+    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},
     {DN_MATMUL_VECTOR, 2, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},
     {DN_MATMUL_VECTOR, 4, 16, 16, 16, 1, 4, 0, 0, DN_CLASS_LARGE},
+    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 4, 0, 0, DN_CLASS_INTEL}, // not measured: ONNX Runtime's 16 threads along K
     {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 4, 0, 0, DN_CLASS_SMALL},
     {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, 1, 0, 0, DN_CLASS_SOFTWARE},
     {DN_MATMUL_VECTOR, 4, 16, 4, 16, 1, 2, 0, 0, DN_CLASS_ANY},
@@ -24,6 +26,7 @@ const dn_matmul_variant dn_matmul_variants[] = {
     {DN_MATMUL_MATRIX, 16, 32, 2, 2, 1, 1, 1, 2, DN_CLASS_SOFTWARE, 50},
 
     {DN_MATMUL_THREADS, 64, 128, 8, 16, 1, 2, 0, 0, DN_CLASS_LARGE, 100},
+    {DN_MATMUL_THREADS, 64, 64, 8, 8, 1, 1, 0, 0, DN_CLASS_LARGE, 95},
     {DN_MATMUL_THREADS, 64, 64, 8, 16, 1, 1, 0, 0, DN_CLASS_LARGE | DN_CLASS_SMALL, 90},
     {DN_MATMUL_THREADS, 16, 64, 4, 16, 1, 1, 0, 0, DN_CLASS_ANY, 40},
 };
@@ -74,7 +77,7 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
   double least = 0;
   for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++) {
     bool vector = v->kernel == DN_MATMUL_VECTOR;
-    if (!(v->classes & tuning.class) || !dn_matmul_runs(caps, v, shape.form) ||
+    if (!(v->classes & tuning.classes) || !dn_matmul_runs(caps, v, shape.form) ||
         vector != (shape.tokens <= DN_VECTOR_TOKENS))
       continue;
     uint32_t panels = shape.rows / 16 / tuning.cores;

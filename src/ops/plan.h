@@ -51,6 +51,10 @@ typedef enum {
   DN_WHEN_DRAW = 16,  // some row is not greedy
   DN_WHEN_TOP_K = 32,
   DN_WHEN_TOP_P = 64,
+  DN_WHEN_ALL_TOKENS = 128, // the last feed-forward block runs for every token
+  DN_WHEN_ROWS_ONLY = 256,  // the opposite: only for those whose logits are wanted
+  DN_WHEN_NARROW = 512,     // at most DN_NARROW_TOKENS tokens
+  DN_WHEN_WIDE = 1024,      // the opposite
 } dn_condition;
 
 typedef struct {
@@ -87,6 +91,7 @@ typedef struct {
 typedef struct {
   dn_ops *ops;
   dn_buf dispatches;
+  unsigned when; // conditions for the dispatches from here on, beside their own
   // For the next dispatch:
   dn_buf constants;
   struct {

@@ -4,7 +4,7 @@
 
 #define GIGA 1000000000ULL
 
-// The first row counts whose every text is part of what the adapter reports.
+// The first row counts whose every text is part of what the adapter reports. Only the H100's is measured.
 static const struct {
   const char *vendor, *architecture, *name, *kind;
   dn_tuning tuning;
@@ -18,6 +18,17 @@ static const struct {
     {"", "", "", "", {DN_CLASS_SMALL, 8, true, 256, 4, 20 * GIGA}},
 };
 
+// Every row counts here. Architectures are Dawn's: "gen-12lp", "xe-lpg", "xe-2lpg", "xe-2hpg", "xe-3lpg" and so on.
+static const struct {
+  const char *vendor, *architecture, *backend;
+  dn_class class;
+} families[] = {
+    {"nvidia", "", "D3D12", DN_CLASS_NVIDIA_D3D12},
+    {"intel", "", "", DN_CLASS_INTEL},
+    {"intel", "xe-2", "", DN_CLASS_XE2},
+    {"intel", "xe-3", "", DN_CLASS_XE3},
+};
+
 dn_tuning dn_tuning_for(const dn_caps *caps) {
   const dunlin_adapter_info *adapter = &caps->adapter;
   size_t i = 0;
@@ -26,6 +37,11 @@ dn_tuning dn_tuning_for(const dn_caps *caps) {
     i++;
   dn_tuning tuning = gpus[i].tuning;
   tuning.packed_dot &= caps->packed_dot;
+  tuning.classes = tuning.class;
+  for (i = 0; i < DN_COUNT(families); i++)
+    if (strstr(adapter->vendor, families[i].vendor) && strstr(adapter->architecture, families[i].architecture) &&
+        strstr(adapter->backend ? adapter->backend : "", families[i].backend))
+      tuning.classes |= families[i].class;
   return tuning;
 }
 

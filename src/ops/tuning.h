@@ -11,6 +11,11 @@ typedef enum {
   DN_CLASS_SMALL = 2,    // every other GPU
   DN_CLASS_SOFTWARE = 4, // a CPU, where compiling costs more than running
   DN_CLASS_ANY = 7,
+  // A GPU is of one class above, and may be of these too.
+  DN_CLASS_NVIDIA_D3D12 = 8,
+  DN_CLASS_INTEL = 16,
+  DN_CLASS_XE2 = 32,
+  DN_CLASS_XE3 = 64,
 } dn_class;
 
 typedef struct {
@@ -20,6 +25,7 @@ typedef struct {
   uint32_t chunk; // most tokens in a step
   uint32_t steps_in_flight;
   uint64_t flops_per_submission;
+  unsigned classes; // `class` and the narrower ones: it takes the variants that name any of them
 } dn_tuning;
 
 dn_tuning dn_tuning_for(const dn_caps *caps);
@@ -82,9 +88,12 @@ typedef struct {
   uint32_t slices, merged; // filled in by dn_fit_decode
 } dn_decode_variant;
 
-// Constants of kernels/attention/tiled.wgsl.
+// The first two are kernels/attention/tiled.wgsl with those products; the last is kernels/attention/rows.wgsl.
+typedef enum { DN_TILED_THREADS, DN_TILED_MATRIX, DN_TILED_ROWS } dn_tiled_kernel;
+
+// Constants of those kernels.
 typedef struct {
-  bool matrix;
+  dn_tiled_kernel kernel;
   uint32_t rows, keys;
   uint32_t workers; // subgroups, or threads
   uint32_t lanes;
@@ -92,7 +101,13 @@ typedef struct {
   uint32_t max_head_size;
   unsigned classes;
   bool fused; // for split decoding, in place of the decode kernel
+  bool wide;  // for steps of more than DN_NARROW_TOKENS
+  // Of the rows kernel:
+  bool shuffles;
+  uint32_t max_unrolled; // the largest head whose loops are unrolled
 } dn_tiled_variant;
+
+enum { DN_NARROW_TOKENS = 128 };
 
 typedef struct {
   uint32_t size, group;
@@ -106,13 +121,20 @@ extern const size_t dn_tiled_variant_count;
 
 bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *variant, dn_heads heads);
 uint32_t dn_tiled_threads(const dn_caps *caps, const dn_tiled_variant *variant);
+// Lanes that share their reads of keys, or zero.
+uint32_t dn_tiled_shuffle(const dn_caps *caps, const dn_tiled_variant *variant);
 bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *variant, dn_heads heads);
 
 typedef struct {
   dn_decode_variant decode[2]; // for a whole context, and a split one
   dn_tiled_variant tiled;
   dn_tiled_variant fused; // if it has rows, it takes the place of decode[1]
+  dn_tiled_variant wide;  // if it has rows, it takes the place of `tiled` in its steps
 } dn_attention_choice;
+
+static inline const dn_tiled_variant *dn_tiled_for(const dn_attention_choice *choice, uint32_t tokens) {
+  return choice->wide.rows && tokens > DN_NARROW_TOKENS ? &choice->wide : &choice->tiled;
+}
 
 // False if the GPU cannot hold such heads.
 bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choice *choice);
@@ -120,6 +142,7 @@ bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choic
 // ---- Names, for reports ----
 
 const char *dn_form_name(dn_form form);
+const char *dn_tiled_kernel_name(dn_tiled_kernel kernel);
 void dn_name_matmul(dn_buf *name, const dn_matmul_variant *variant);
 void dn_name_decode(dn_buf *name, const dn_decode_variant *variant);
 void dn_name_tiled(dn_buf *name, const dn_tiled_variant *variant);

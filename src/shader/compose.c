@@ -144,12 +144,20 @@ static bool branch(composer *c, cursor *cur, dn_str rest) {
 
 static bool unroll(composer *c, cursor *cur, dn_str rest) {
   dn_str name = dn_take_word(&rest);
-  int64_t count;
-  if (!dn_evaluate(&c->scope, rest, &count, c->err)) return false;
-  for (int64_t i = 0; i < count; i++) {
+  dn_str bound = {rest.data, 0};
+  while (bound.size < rest.size && strncmp(rest.data + bound.size, " if ", 4) != 0) bound.size++;
+  dn_str condition = {rest.data + bound.size, rest.size - bound.size};
+  int64_t count, unrolled = 1;
+  if (!dn_evaluate(&c->scope, bound, &count, c->err) ||
+      (dn_take(&condition, "if") && !dn_evaluate(&c->scope, condition, &unrolled, c->err)))
+    return false;
+  for (int64_t i = 0; i < (unrolled ? count : 1); i++) {
     size_t outer = c->scope.count;
+    if (!unrolled)
+      dn_buf_printf(&c->shader->text, "for (var %.*s = 0u; %.*s < %lld; %.*s++) ", QUOTE(name), QUOTE(name),
+                    (long long)count, QUOTE(name));
     emit(c, dn_str_of("{"), cur->origin);
-    if (!define(c, (dn_symbol){name, .number = i}) || !run_block(c, *cur, false)) return false;
+    if (!define(c, (dn_symbol){name, unrolled ? (dn_str){0} : name, i}) || !run_block(c, *cur, false)) return false;
     emit(c, dn_str_of("}"), cur->origin);
     c->scope.count = outer;
   }

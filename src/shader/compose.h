@@ -5,6 +5,7 @@
 //   #default NAME = EXPRESSION        the same, unless NAME is set
 //   #if E ... #elif E ... #else ... #end
 //   #unroll i COUNT ... #end          the body for i = 0 to COUNT - 1, each in braces of its own
+//   #unroll i COUNT if E ... #end     the same, but a WGSL loop where E is zero
 //   #macro name(a, b) ... #end        lines for later use; its arguments are text
 //   #use name(x, y + 1)
 //   #read name: TYPE                  a storage buffer, which the host then binds by this name
