@@ -11,6 +11,9 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 ARGUMENT, FORMAT, UNSUPPORTED, IO = 1, 3, 4, 5  # dunlin_status
 TIERS = ("matrix", "subgroup", "baseline")
+KV_TYPES = ("f16", "q8_0", "q4_0", "int8", "turbo4")
+GGML_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
+FULL = os.environ.get("DUNLIN_TEST_FULL") == "1"
 
 
 def _attempt(*command, env=None):
@@ -56,8 +59,24 @@ class Probe:
         assert lines[0].startswith(f"error {status}: ") and says in lines[0], lines[0]
 
 
+def _with_libraries(libraries, *command):
+    """Runs a program of Debian's llama.cpp, which needs the C library that it came with."""
+    loader = next(libraries.glob("ld-linux-*.so.?"))
+    return run(loader, "--library-path", f"{libraries}:{libraries}/llama", *command)
+
+
+def llama_logits(program, libraries, backends, model, ids, chunk=None, kv="f16", says=""):
+    """Runs llama_logits.c, whose log must hold `says`."""
+
+    def write(file):
+        done = _with_libraries(libraries, program, backends, model, file, chunk or len(ids), GGML_TYPES[kv], *ids)
+        assert says in done.stderr, f"llama.cpp did not say {says!r}: {done.stderr[-3000:]}"
+
+    return _rows(len(ids), write)
+
+
 class LlamaCpp:
-    """Unpacks llama.cpp into `prefix` on first use. Its programs need that prefix's own C library."""
+    """Unpacks llama.cpp into `prefix` on first use, with its CPU backend alone."""
 
     def __init__(self, prefix):
         self.prefix, source = prefix, HERE / "llama_logits.c"
@@ -69,13 +88,9 @@ class LlamaCpp:
             search = [f"--sysroot={prefix}", f"-B{libraries}", f"-L{libraries}", f"-Wl,-rpath-link,{libraries}"]
             run(os.environ.get("CC", "cc"), *search, source, "-lllama", "-lggml", "-o", self.program)
 
-    def _run(self, *command):
-        loader = next(self.libraries.glob("ld-linux-*.so.?"))
-        run(loader, "--library-path", f"{self.libraries}:{self.libraries}/llama", *command)
-
-    def logits(self, model, ids, chunk=None):
+    def logits(self, model, ids, chunk=None, kv="f16"):
         backends = next(self.libraries.glob("ggml/*/libggml-cpu*")).parent
-        return _rows(len(ids), lambda file: self._run(self.program, backends, model, file, chunk or len(ids), *ids))
+        return llama_logits(self.program, self.libraries, backends, model, ids, chunk, kv)
 
     def quantize(self, source, target, kind):
-        self._run(self.prefix / "usr/bin/llama-quantize", source, target, kind)
+        _with_libraries(self.libraries, self.prefix / "usr/bin/llama-quantize", source, target, kind)
