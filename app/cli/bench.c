@@ -57,7 +57,8 @@ static int ascending(const void *a, const void *b) {
 }
 
 static bool measure(cli *c, bench *b, test *t) {
-  if (t->decode) make_prompt(c, b, t->prompt); // once: later runs find it in the cache
+  if (t->decode) make_prompt(c, b, t->prompt);           // once: later runs find it in the cache
+  if (!run_once(c, b, t, false, b->rates)) return false; // it may wait for kernels to compile, while the GPU idles
   double start = seconds();
   do {
     if (!run_once(c, b, t, false, b->rates)) return false;

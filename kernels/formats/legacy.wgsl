@@ -1,6 +1,8 @@
 // What Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0 share. A block of 32 in the file is an f16 scale, an f16 offset if OFFSETS,
 // a u32 of fifth bits if there are any, and the codes.
 
+#let ONE_SCALE = 1
+
 fn block_affine(block: Block) -> vec4f {
   return unpack2x16float(block_field(block)).xxyy;
 }

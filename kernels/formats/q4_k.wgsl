@@ -3,6 +3,7 @@
 
 #let ZERO = 0
 #let OFFSETS = 1
+#let ONE_SCALE = 1
 
 fn block_affine(block: Block) -> vec4f {
   let field = block_field(block);

@@ -55,19 +55,27 @@ fn input_at(token: u32, word: u32) -> u32 {
   }
 
   fn add_coded(sum: f32, w: Coded, x: Coded) -> f32 {
-    var total = sum;
+    var halves: vec2f;
     #unroll side 2
       var codes = 0i;
       #unroll i 4
         codes += dot4I8Packed(w.codes[side][i], x.codes[side][i]);
       #end
-      #if ZERO && !SIGN
-        total += w.scales[side] * fma(f32(codes), x.scales[2 * side], -ZERO * x.scales[2 * side + 1]);
-      #else
-        total += w.scales[side] * (f32(codes) * x.scales[2 * side]);
-      #end
+      halves[side] = f32(codes);
+    #end
+    #let ORIGIN = SIGN ? 0 : ZERO
+    #if ONE_SCALE
+      let x_sum = x.scales.y + x.scales.w;
+      let product = fma(halves.y, x.scales.z, fma(halves.x, x.scales.x, -ORIGIN * x_sum));
+      var total = fma(w.scales.x, product, sum);
       #if OFFSETS
-        total += w.scales[2 + side] * x.scales[2 * side + 1];
+        total = fma(w.scales.z, x_sum, total);
+      #end
+    #else
+      halves = fma(halves, x.scales.xz, -ORIGIN * x.scales.yw);
+      var total = fma(w.scales.y, halves.y, fma(w.scales.x, halves.x, sum));
+      #if OFFSETS
+        total = fma(w.scales.w, x.scales.w, fma(w.scales.z, x.scales.y, total));
       #end
     #end
     return total;
@@ -75,13 +83,16 @@ fn input_at(token: u32, word: u32) -> u32 {
 #end
 
 // A span's place, and what it reads from memory: for each quad, what is added to it or gates it, and its gains.
-struct Span { token: u32, column: u32, at: u32, given: array<mat2x4f, QUADS> }
+struct Span { token: u32, column: u32, at: u32, tail: vec2f, given: array<mat2x4f, QUADS> }
 
 fn place_span(token: u32, row: u32, part: u32) -> Span {
   var span: Span;
   span.token = token;
   span.column = FIRST_COLUMN + row / (1 + PAIRED);
   span.at = (token * PARTS + part) * (RESULT_WIDTH / 4) + span.column / 4;
+  #if IN == "f16"
+    span.tail = bitcast<vec2f>(input[input_at(token, IN_TAIL)].xy);
+  #end
   return span;
 }
 
@@ -101,8 +112,7 @@ fn load_given(span: Span, quad: u32, part: u32) -> mat2x4f {
 
 fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
   #if IN == "f16"
-    let tail = bitcast<vec4f>(input[input_at(span.token, IN_TAIL)]);
-    let factor = tail.x;
+    let factor = span.tail.x;
   #else
     let factor = deferred_factor;
   #end
@@ -128,7 +138,7 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
       emit(span.token, span.column / 16, times_gains(unit, unit_gains), unit_squares(unit));
     #elif OUT == "f16"
       // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |silu(g) u| <= |x|^2 |gate row| |up row|.
-      emit(span.token, span.column / 16, unit, tail.y * sqrt(row_lengths.x) * sqrt(row_lengths.y));
+      emit(span.token, span.column / 16, unit, span.tail.y * sqrt(row_lengths.x) * sqrt(row_lengths.y));
     #else
       emit(span.token, span.column / 16, unit, 0);
     #end

@@ -48,7 +48,6 @@ fn product(slot: u32, quad: u32) -> vec4f {
 }
 
 fn finish_piece(place: Place, piece: u32) {
-  workgroupBarrier();
   // Neighbouring threads write neighbouring bytes: along a row of results, but across the tokens of an operand.
   #let TURNS = ceil_div(PIECE * SPANS, THREADS)
   #macro each_span()
@@ -67,6 +66,7 @@ fn finish_piece(place: Place, piece: u32) {
       #end
     }
   #end
+  workgroupBarrier();
   #unroll i TURNS
     #use each_span()
     if wanted {

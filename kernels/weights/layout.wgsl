@@ -33,6 +33,7 @@ fn block_field(block: Block) -> u32 {
 }
 
 #include formats/FORMAT.wgsl
+#default ONE_SCALE = 0 // a format sets it if both halves of a block have the same scale and offset
 
 fn low_at(row: u32, block: u32, word: u32) -> u32 {
   return row / 16 * (PANEL_SIZE / 4) + (block * LOW_WORDS + word) * 16 + row % 16;
