@@ -21,7 +21,12 @@
 #let INPUT_WORDS = BATCH * SLICES * BLOCK_WORDS // of one token, for one round
 #let INPUT_LOADS = ceil_div(INPUT_WORDS, THREADS)
 
-var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
+#if IN == "q8"
+  var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS / 2>;
+  var<workgroup> staged_scales: array<vec2f, TILE_TOKENS * INPUT_WORDS / 2>;
+#else
+  var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
+#end
 var<workgroup> partial: array<f32, SLICES * SUMS>;
 var<workgroup> all_given: array<mat2x4f, TILE_TOKENS * 4>;
 var<workgroup> sums: array<f32, SUMS>;
@@ -85,7 +90,16 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   for (var turn = 0u; turn < ROUNDS; turn++) {
     #unroll t TILE_TOKENS
       #unroll i INPUT_LOADS
-        staged[t * INPUT_WORDS + min(i * THREADS + thread, INPUT_WORDS - 1)] = words[t][i];
+        let at = t * INPUT_WORDS + min(i * THREADS + thread, INPUT_WORDS - 1);
+        #if IN == "q8"
+          if at % 2 == 0 {
+            staged[at / 2] = words[t][i];
+          } else {
+            staged_scales[at / 2] = bitcast<vec2f>(words[t][i].xy);
+          }
+        #else
+          staged[at] = words[t][i];
+        #end
       #end
     #end
     workgroupBarrier();
@@ -95,10 +109,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     #unroll b BATCH
       let counts = RAGGED == 0 || turn * SLICES * BATCH + in_round(slice, b) < BLOCKS;
       #unroll t TILE_TOKENS
-        let at = t * INPUT_WORDS + in_round(slice, b) * BLOCK_WORDS;
+        #let KEPT = IN == "q8" ? 2 : 8
+        let at = (t * BATCH * SLICES + in_round(slice, b)) * KEPT;
         #unroll panel PANELS
           #if IN == "q8"
-            let x = Coded(array(staged[at], staged[at + 2]), bitcast<vec4f>(vec4u(staged[at + 1].xy, staged[at + 3].xy)));
+            let x = Coded(array(staged[at], staged[at + 1]), vec4f(staged_scales[at], staged_scales[at + 1]));
             let sum = add_coded(acc[t][panel], coded_weights(blocks[b][panel]), x);
           #else
             var sum = acc[t][panel];

@@ -1,6 +1,7 @@
 #include "model/decoder.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "model/forward.h"
 #include "model/rotary.h"
@@ -23,8 +24,13 @@ bool dn_decoder_create(dn_decoder *decoder, dn_gpu *gpu, const dn_caps *caps, co
   dn_ops *ops = &decoder->ops;
   dn_ops_start(ops, gpu, caps);
   ops->shaders = options->shaders;
+  dn_winner *winners = dn_ops_alloc(ops, options->winners.count + 1, sizeof *winners);
+  if (!(decoder->options.winners.list = winners)) return dn_ops_check(ops, err);
+  if (options->winners.count) memcpy(winners, options->winners.list, options->winners.count * sizeof *winners);
+  uint32_t kv_bytes = dn_kv_bytes(options->k_type, d->head_size) + dn_kv_bytes(options->v_type, d->head_size);
   dn_attention_choice choice;
-  if (d->head_size % 16 || !dn_choose_attention(caps, (dn_heads){d->head_size, d->heads / d->kv_heads}, &choice))
+  if (d->head_size % 16 ||
+      !dn_tuned_attention(caps, options->winners, (dn_heads){d->head_size, d->heads / d->kv_heads}, kv_bytes, &choice))
     return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED,
                    "a head size of %u is not supported: it must be a multiple of 16, up to 512", d->head_size);
 

@@ -4,6 +4,7 @@
 #include "model/weights.h"
 #include "ops/attention.h"
 #include "ops/sampler.h"
+#include "ops/winners.h"
 
 typedef struct {
   dn_type quant; // DN_F32: none
@@ -13,6 +14,8 @@ typedef struct {
   // Most plans are recorded when a step first needs them, which spares a short run seconds of compiling. That step
   // then waits for its kernels in dn_gpu_dispatch, which only a native host may do.
   bool plans_on_demand;
+  dn_winners winners;    // the decoder keeps a copy
+  dn_buf *matmul_shapes; // if set, it gets the dn_matmul_shape of each matmul that is recorded
 } dn_decoder_options;
 
 // The best tiles depend on the number of tokens, so there is a plan for each of a few ranges.
@@ -21,7 +24,7 @@ typedef struct {
   struct {
     uint32_t max_tokens;
     dn_plan plan;
-  } ranges[16];
+  } ranges[20];
 } dn_plans;
 
 // It holds pointers into itself, so it may not be moved.

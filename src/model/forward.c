@@ -34,24 +34,28 @@ static operands create_operands(dn_decoder *decoder, uint32_t tokens) {
   }
   dn_ops *ops = &decoder->ops;
   const dn_caps *caps = &ops->caps;
-  return (operands){
+  operands in = {
       dn_operand_create(ops, dn_choose_form(caps, tokens, qkv), tokens, d->width, true),
       dn_operand_create(ops, dn_choose_form(caps, tokens, out), tokens, d->heads * d->head_size, false),
-      dn_operand_create(ops, dn_choose_form(caps, tokens, up), tokens, d->width, true),
-      dn_operand_create(ops, dn_choose_form(caps, tokens, down), tokens, d->ffn_width, false),
+      .down = dn_operand_create(ops, dn_choose_form(caps, tokens, down), tokens, d->ffn_width, false),
   };
+  dn_form form = dn_choose_form(caps, tokens, up);
+  in.up = form == in.qkv.form ? in.qkv : dn_operand_create(ops, form, tokens, d->width, true);
+  return in;
 }
 
 // A matmul of the plan's tokens. With `room`, it may leave its result in parts.
 static dn_matmul_call matmul(const recorder *r, const char *label, const dn_matrix *matrix, const dn_operand *input,
                              uint32_t room) {
   dn_matmul_shape shape = {r->max_tokens, matrix->rows, matrix->cols, matrix->type, input->form, room};
+  const dn_decoder_options *options = &r->decoder->options;
+  if (options->matmul_shapes) dn_buf_add(options->matmul_shapes, &shape, sizeof shape);
   return (dn_matmul_call){label,
                           r->axis,
                           matrix,
                           input,
                           input->deferred ? r->d->norm_epsilon : 0,
-                          dn_choose_matmul(&r->decoder->ops.caps, shape)};
+                          dn_tuned_matmul(&r->decoder->ops.caps, options->winners, shape)};
 }
 
 static dn_norm_call norm(const recorder *r, dn_slice gains, const dn_operand *output) {
@@ -189,7 +193,7 @@ uint32_t dn_head_room(const dn_decoder *decoder, uint32_t rows) {
   for (uint32_t tokens = 0; tokens < rows;) {
     tokens = dn_next_range(&decoder->ops.tuning, tokens, rows);
     dn_matmul_shape shape = {tokens, head->rows, head->cols, head->type, head_form(decoder, tokens)};
-    uint32_t tile = dn_choose_matmul(&decoder->ops.caps, shape).variant->tile_tokens;
+    uint32_t tile = dn_tuned_matmul(&decoder->ops.caps, decoder->options.winners, shape).variant->tile_tokens;
     room = DN_MAX(room, DN_ROUND_UP(tokens, tile));
   }
   return room;
@@ -198,11 +202,11 @@ uint32_t dn_head_room(const dn_decoder *decoder, uint32_t rows) {
 void dn_record_forward(dn_decoder *decoder) {
   dn_ops *ops = &decoder->ops;
   uint32_t chunk = decoder->options.chunk;
-  uint32_t room = dn_token_room(chunk), least = chunk > DN_VECTOR_TOKENS ? ops->tuning.chunk : 0;
+  uint32_t room = dn_token_room(chunk), parts = chunk > DN_VECTOR_TOKENS ? DN_MIN(2 * ops->tuning.chunk, 4096) : 0;
   uint64_t row_bytes = 4ULL * dn_padded(decoder->description->width);
   recorder *r = decoder->recorder = dn_ops_alloc(ops, 1, sizeof *r);
   if (!r) return;
-  *r = (recorder){decoder, decoder->description, DN_MAX(room, least), 2 * DN_MAX(chunk, least)};
+  *r = (recorder){decoder, decoder->description, DN_MAX(room, parts / 2), DN_MAX(parts, DN_VECTOR_TOKENS)};
   decoder->residual = r->residual = dn_ops_buffer(ops, room * row_bytes);
   r->parts = dn_ops_buffer(ops, r->parts_room * row_bytes);
   r->qkv = dn_ops_buffer(ops, 4ULL * r->qkv_room * decoder->weights.qkv_width);

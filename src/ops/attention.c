@@ -2,7 +2,7 @@
 
 const dn_kv_type dn_kv_types[] = {
     {"f16", "half", 16},
-    {"q8_0", "q8", 8},
+    {"q8_0", "q8", 8, .spin = true},
     {"q4_0", "q4", 4, .spin = true},
     {"int8", "q8", 8, .whole = true},
     {"turbo4", "normal4", 4, .whole = true, .spin = true},

@@ -100,4 +100,5 @@ void dn_name_matmul(dn_buf *name, const dn_matmul_variant *v) {
   static const char *const kernels[] = {"vector", "matrix", "threads"};
   dn_buf_printf(name, "matmul/%s %ux%u over %ux%ux%u depth %u", kernels[v->kernel], v->tile_tokens, v->tile_rows,
                 v->across_tokens, v->across_rows, v->across_depth, v->depth);
+  if (v->turn) dn_buf_printf(name, " turn %u", v->turn);
 }

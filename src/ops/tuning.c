@@ -10,8 +10,8 @@ static const struct {
   dn_tuning tuning;
 } gpus[] = {
     {"", "", "", "software", {DN_CLASS_SOFTWARE, 4, true, 256, 2, 10 * GIGA}},
-    {"nvidia", "", " H100", "", {DN_CLASS_LARGE, 132, true, 2048, 4, 5000 * GIGA}}, // Dawn has no name for Hopper
-    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 2048, 4, 5000 * GIGA}},
+    {"nvidia", "", " H100", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 5000 * GIGA}}, // Dawn has no name for Hopper
+    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 5000 * GIGA}},
     {"nvidia", "", "", "", {DN_CLASS_LARGE, 48, true, 1024, 4, 500 * GIGA}},
     {"apple", "", "", "", {DN_CLASS_SMALL, 16, false, 512, 4, 100 * GIGA}}, // its packed dot product is emulated
     {"", "", "", "discrete", {DN_CLASS_SMALL, 40, true, 512, 4, 200 * GIGA}},
@@ -46,7 +46,7 @@ dn_tuning dn_tuning_for(const dn_caps *caps) {
 }
 
 uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most) {
-  static const uint32_t fine[] = {1, 2, 4, 16, 32, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 0};
+  static const uint32_t fine[] = {1, 2, 4, 16, 32, 64, 96, 128, 192, 256, 384, 512, 1024, 2048, 4096, 0};
   static const uint32_t coarse[] = {1, 4, 16, 64, 256, 0};
   const uint32_t *next = tuning->class == DN_CLASS_LARGE ? fine : coarse;
   while (*next && *next <= last) next++;

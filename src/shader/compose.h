@@ -32,11 +32,13 @@ typedef struct {
   uint32_t line;
 } dn_origin;
 
+enum { DN_MAX_NAME = 32 };
+
 typedef struct {
   dn_buf text;
   dn_buf origins; // a dn_origin for each line of the text
   struct {
-    char name[32];
+    char name[DN_MAX_NAME];
     bool writable;
   } bindings[16];
   uint32_t binding_count;
