@@ -9,7 +9,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 packages=(libwebgpu-dawn-dev mesa-vulkan-drivers libvulkan1 libyyjson-dev libpcre2-dev libutf8proc-dev
-  libcurl4-openssl-dev libedit-dev libmicrohttpd-dev libcmocka-dev libc6-dev
+  libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev libcmocka-dev libc6-dev
   libegl1) # NVIDIA's Vulkan driver opens libEGL
 what="Dawn and its libraries (about 100 MB)"
 if [ $# -gt 1 ]; then

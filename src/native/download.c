@@ -1,13 +1,15 @@
 // Brings one file of a repository into the cache. A blob gets its name only once it is whole and checked; until then
 // it is HASH.incomplete, which a later attempt goes on with.
 #include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "format/names.h"
 #include "native/os.h"
 #include "native/repo.h"
 
-enum { MAX_ATTEMPTS = 4, HEAD_SIZE = 64 };
+enum { MAX_ATTEMPTS = 4, HEAD_SIZE = 64, PIECE_SIZE = 32 << 10, SHA256_SIZE = 32 };
 
 typedef struct {
   dn_repo *repo;
@@ -75,6 +77,34 @@ static bool check_start(const download *d, dunlin_error *err) {
   return dn_fail(err, DUNLIN_ERROR_FORMAT, "cannot download %s: what the server sent is no such kind of file", path);
 }
 
+static bool hash_part(const download *d, unsigned char digest[SHA256_SIZE], dunlin_error *err) {
+  EVP_MD_CTX *hash = EVP_MD_CTX_new();
+  bool read = true, ok = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL);
+  char piece[PIECE_SIZE];
+  for (uint64_t at = 0; ok && at < d->have; at += sizeof piece) {
+    size_t size = (size_t)DN_MIN(d->have - at, (uint64_t)sizeof piece);
+    read = dn_os_read(d->part, at, piece, size, err);
+    ok = read && EVP_DigestUpdate(hash, piece, size);
+  }
+  ok = ok && EVP_DigestFinal_ex(hash, digest, NULL);
+  EVP_MD_CTX_free(hash);
+  return ok || (read && dn_fail(err, DUNLIN_ERROR_IO, "libcrypto cannot compute the SHA-256 of %s", d->file->path));
+}
+
+// The blob of a Git LFS file is named by its SHA-256. It is read back, since an earlier process may have begun it.
+static bool check_hash(const download *d, dunlin_error *err) {
+  unsigned char digest[SHA256_SIZE];
+  char digits[2 * SHA256_SIZE + 1];
+  if (strlen(d->file->blob) != sizeof digits - 1) return true;
+  if (!hash_part(d, digest, err)) return false;
+  for (size_t i = 0; i < SHA256_SIZE; i++) (void)snprintf(digits + 2 * i, 3, "%02x", digest[i]);
+  if (strcmp(digits, d->file->blob) == 0) return true;
+  (void)dn_os_empty(d->part, NULL);
+  return dn_fail(err, DUNLIN_ERROR_FORMAT,
+                 "cannot download %s: it is damaged, for its SHA-256 is not the hub's (try again to fetch it afresh)",
+                 d->file->path);
+}
+
 static bool download_blob(dn_repo *repo, const dn_repo_file *file, const char *blob, dunlin_error *err) {
   const char *part = dn_repo_text(repo, "%s.incomplete", blob);
   download d = {.repo = repo, .file = file};
@@ -86,7 +116,8 @@ static bool download_blob(dn_repo *repo, const dn_repo_file *file, const char *b
     ok = dn_os_empty(d.part, err);
     d.have = 0;
   }
-  ok = ok && transfer(&d, url.data, err) && check_start(&d, err) && dn_os_publish(d.part, blob, err);
+  ok = ok && transfer(&d, url.data, err) && check_start(&d, err) && check_hash(&d, err) &&
+       dn_os_publish(d.part, blob, err);
   if (ok) report(&d);
   uint64_t kept;
   if (!ok && dn_os_look(part, &kept) == DN_OS_FILE && !kept) dn_os_remove(part);

@@ -171,6 +171,27 @@ def test_a_wrong_file_is_not_cached(client, hub, cache, file, damage, says):
     assert (client.pull(NAME)[0] / file).read_bytes() == hub.files[file]
 
 
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_one_wrong_bit_is_not_cached(client, hub, cache, resumed):
+    data = hub.files[WEIGHTS]
+    if resumed:  # the damage is in the part that an earlier process left
+        hub.stop_after = 100_000
+        client.refuses(NAME, status=IO, says="try again to resume")
+        [part] = cache.glob("*/blobs/*.incomplete")
+        part.write_bytes(flipped(part.read_bytes(), 200_000))
+    else:
+        hub.served[WEIGHTS] = flipped(data, len(data) - 1)
+    hub.stop_after = None
+    client.refuses(NAME, status=FORMAT, says=f"{WEIGHTS}: it is damaged, for its SHA-256 is not the hub's")
+    check_sound(cache, hub)
+    hub.served.clear()
+    assert (client.pull(NAME)[0] / WEIGHTS).read_bytes() == data
+
+
 def test_an_error_page_does_not_cost_what_was_fetched(client, hub):
     hub.stop_after = 100_000
     client.refuses(NAME, status=IO, says="try again to resume")
