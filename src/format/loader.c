@@ -8,7 +8,7 @@
 #include "format/names.h"
 #include "format/safetensors.h"
 
-enum { FIRST_READ = 4096 };
+enum { FIRST_READ = 4096, COMPARED_PIECE = 1 << 20 };
 
 // A folder's text files, in the order that they are read. The index is read only if there is no single file of weights.
 enum { CONFIG, GENERATION, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, INDEX, TEXT_COUNT };
@@ -34,6 +34,7 @@ struct dn_loader {
   uint32_t file_count, file;       // `file` is in hand
   uint32_t text;                   // is in hand
   size_t regime;                   // whose rotary divisors are in hand
+  uint64_t alike;                  // bytes with which the head and the embedding both start
 
   dn_table table;
   dn_settings settings;
@@ -119,8 +120,7 @@ static bool got_divisors(dn_loader *l) {
 static bool describe_tensors(dn_loader *l) {
   return dn_table_sort(&l->table, &l->err) &&
          dn_describe_tensors(&l->settings, l->architecture, &l->table, &l->arena, &l->result.description,
-                             &l->result.census, l->divisors) &&
-         ask_divisors(l);
+                             &l->result.census, l->divisors);
 }
 
 // ---- GGUF ----
@@ -142,7 +142,7 @@ static bool finish_gguf(dn_loader *l) {
     return dn_gguf_has(l->gguf, "tokenizer.ggml.tokens") ||
            dn_fail(&l->err, DUNLIN_ERROR_FORMAT, "the file holds neither tensors nor a vocabulary");
   l->architecture = dn_describe_sizes(&l->settings, &l->result.description);
-  return l->architecture && describe_tensors(l);
+  return l->architecture && describe_tensors(l) && ask_divisors(l);
 }
 
 // Checks a part against its name and, for the one that was named, numbers the others. `first`: it holds the metadata.
@@ -218,6 +218,40 @@ static dn_str json_template(yyjson_val *templates) {
   return dn_json_text(templates);
 }
 
+// Some tied models store the head too. It is left out if it equals the embedding, which is found a piece at a time.
+static bool head_may_be_a_copy(const dn_loader *l) {
+  const dn_description *d = &l->result.description;
+  return d->head.rows && d->head.type == d->embedding.type &&
+         dn_setting_count(&l->settings, (dn_name){NULL, "tie_word_embeddings"}, 0, 0, 1);
+}
+
+static step compare_head;
+
+static bool ask_piece(dn_loader *l, const dn_tensor *tensor, step *then) {
+  size_t size = (size_t)DN_MIN(dn_tensor_bytes(tensor) - l->alike, (uint64_t)COMPARED_PIECE);
+  return ask_range(l, (dn_range){tensor->file, tensor->offset + l->alike, size}, then);
+}
+
+static bool got_head_piece(dn_loader *l) {
+  size_t size = l->bytes.size / 2;
+  l->alike += size;
+  return memcmp(l->bytes.data, l->bytes.data + size, size) != 0 || compare_head(l);
+}
+
+static bool got_embedding_piece(dn_loader *l) { return ask_piece(l, &l->result.description.head, got_head_piece); }
+
+static bool compare_head(dn_loader *l) {
+  dn_tensor *head = &l->result.description.head;
+  dn_census *census = &l->result.census;
+  dn_buf_truncate(&l->bytes, 0);
+  if (l->alike < dn_tensor_bytes(head)) return ask_piece(l, &l->result.description.embedding, got_embedding_piece);
+  census->parameters -= (uint64_t)head->rows * head->cols;
+  census->types[head->type].tensors--;
+  census->types[head->type].bytes -= dn_tensor_bytes(head);
+  *head = (dn_tensor){0};
+  return true;
+}
+
 static bool finish_folder(dn_loader *l) {
   dn_checkpoint *c = &l->result;
   l->name = NULL;
@@ -227,7 +261,7 @@ static bool finish_folder(dn_loader *l) {
   if (!c->chat_template.size) c->chat_template = json_template(json_field(l, TOKENIZER_CONFIG, "chat_template"));
   add_json_stops(c, json_field(l, GENERATION, "eos_token_id"));
   add_json_stops(c, json_field(l, CONFIG, "eos_token_id"));
-  return !l->architecture || describe_tensors(l);
+  return !l->architecture || (describe_tensors(l) && (!head_may_be_a_copy(l) || compare_head(l)));
 }
 
 static step opened_shard, opened_text;

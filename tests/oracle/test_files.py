@@ -183,6 +183,23 @@ def test_tied_weights_under_the_name_of_the_head(model_probe, tmp_path):
     assert model_probe.open(tmp_path) == expected
 
 
+@pytest.mark.parametrize("tied, change", [(True, 0), (True, 1), (False, 0)])
+def test_a_tied_head_that_is_stored_too(model_probe, tmp_path, tied, change):
+    model = models.make("llama3", vocab_size=2001)  # megabytes, which the loader compares in pieces
+    models.write_safetensors(model, tmp_path)
+    without = model_probe.open(tmp_path)
+    head = model.lm_head.weight.clone()
+    head[-1, -1] += change
+    edit_weights(tmp_path, {"lm_head.weight": head})
+    edit_json(tmp_path / "config.json", {"tie_word_embeddings": tied})
+    found = model_probe.open(tmp_path)
+    if tied and not change:
+        assert found == without
+    else:
+        assert found["tensors"][2] == ["F32", *head.shape]
+        assert found["parameters"] == without["parameters"] + head.numel()
+
+
 # ---- Tokenizers, templates and stops ----
 
 
