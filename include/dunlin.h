@@ -358,6 +358,20 @@ typedef void (*dunlin_check_fn)(void *user, const char *name, double error);
 DUNLIN_API bool dunlin_check(const dunlin_engine_options *options, bool full, dunlin_check_fn receive, void *user,
                              dunlin_error *err);
 
+typedef struct {
+  const char *shape;
+  uint32_t tried, wrong;         // variants; none were tried if the time was up
+  const char *variant;           // the fastest that was right, or NULL
+  double seconds, usual_seconds; // of that one, and of the default
+} dunlin_tune_result;
+
+typedef void (*dunlin_tune_fn)(void *user, const dunlin_tune_result *result);
+
+// Checks and times kernel variants for the shapes of an engine with these options, the most valuable first, for about
+// `seconds` at most. The winners go into the user's cache folder, where engines on this adapter and driver find them.
+DUNLIN_API bool dunlin_tune(const dunlin_model *model, const dunlin_engine_options *options, double seconds,
+                            dunlin_tune_fn receive, void *user, dunlin_error *err);
+
 #ifdef __cplusplus
 }
 #endif

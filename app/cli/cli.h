@@ -20,7 +20,7 @@ typedef struct cli {
   const char *model_name, *draft_name, *prompt, *file, *system, *logits, *trace;
   bool raw, json, full;
   numbers ids, prompt_sizes, depths;
-  uint32_t repetitions;
+  uint32_t repetitions, tune_seconds;
   const char *shader_folder;
   dunlin_engine_options engine_options;
   dunlin_request_options request_options;
@@ -53,6 +53,7 @@ bool bench_command(cli *c);
 bool pull_command(cli *c);
 bool info_command(cli *c);
 bool check_command(cli *c);
+bool tune_command(cli *c);
 
 // ---- profile.c ----
 

@@ -8,7 +8,7 @@
 #include "cli.h"
 
 enum { RUN = 1, CHAT = 2, EVAL = 4, TOKENIZE = 8, BENCH = 16, PULL = 32, INFO = 64, CHECK = 128, SERVE = 256 };
-enum { SAMPLES = RUN | CHAT | BENCH, LOADS = SAMPLES | EVAL | SERVE };
+enum { TUNE = 512, SAMPLES = RUN | CHAT | BENCH, LOADS = SAMPLES | EVAL | SERVE };
 
 typedef struct {
   const char *name;
@@ -41,6 +41,7 @@ static const command commands[] = {
     {"pull", PULL, pull_command, "Download hf:owner/name[:QUANT] and print its path"},
     {"info", INFO, info_command, "Describe the adapters, and a model if one is named"},
     {"check", CHECK, check_command, "Compare the kernels with their references on this GPU"},
+    {"tune", TUNE, tune_command, "Find and store this GPU's fastest kernels for a model", {{"--seconds", "60"}}},
 };
 
 typedef enum { FLAG, TEXT, TIER, U32, U64, REAL, LIST } value_kind; // LIST fills a `numbers`
@@ -76,6 +77,7 @@ static const option options[] = {
     {"--profile", NULL, NULL, BENCH, FLAG, ENGINE(profile), "print the GPU time of each operator"},
     {"--trace", NULL, "FILE", BENCH, TEXT, AT(trace), "write the same as a Chrome trace"},
     {"--full", NULL, NULL, CHECK, FLAG, AT(full), "every case of every variant, not a sample"},
+    {"--seconds", NULL, "N", TUNE, U32, AT(tune_seconds), "how long it may take", 1},
 
     {"--host", NULL, "ADDRESS", SERVE, TEXT, SERVER(host), "where to listen"},
     {"--port", NULL, "N", SERVE, U32, SERVER(port), "0 picks a free one"},
@@ -103,14 +105,17 @@ static const option options[] = {
      "subtract X for each time that a token is in the reply", -100, 100},
     {"--seed", NULL, "N", SAMPLES, U64, SAMPLING(seed), "make sampling repeatable; 0 picks a new seed"},
 
-    {"--adapter", NULL, "NAME", LOADS | CHECK, TEXT, ENGINE(adapter), "a number from `dunlin info`, or part of a name"},
-    {"--tier", NULL, "TIER", LOADS | INFO | CHECK, TIER, ENGINE(tier),
+    {"--adapter", NULL, "NAME", LOADS | CHECK | TUNE, TEXT, ENGINE(adapter),
+     "a number from `dunlin info`, or part of a name"},
+    {"--tier", NULL, "TIER", LOADS | INFO | CHECK | TUNE, TIER, ENGINE(tier),
      "the kernels to use: matrix, subgroup or baseline"},
-    {"--checks", NULL, NULL, LOADS | CHECK, FLAG, ENGINE(checks), "turn on validation and robustness, as in a browser"},
+    {"--checks", NULL, NULL, LOADS | CHECK | TUNE, FLAG, ENGINE(checks),
+     "turn on validation and robustness, as in a browser"},
     {"--context", NULL, "N", LOADS | INFO, U32, ENGINE(context), "tokens in the KV cache", 1},
-    {"--chunk", NULL, "N", LOADS | INFO, U32, ENGINE(chunk), "most prompt tokens in a step", 1},
-    {"--quant", NULL, "TYPE", LOADS | INFO, TEXT, ENGINE(quant), "quantize float weights to q4_0 or q8_0 at load"},
-    {"--kv", NULL, "TYPE[,TYPE]", LOADS | INFO, TEXT, ENGINE(kv),
+    {"--chunk", NULL, "N", LOADS | INFO | TUNE, U32, ENGINE(chunk), "most prompt tokens in a step", 1},
+    {"--quant", NULL, "TYPE", LOADS | INFO | TUNE, TEXT, ENGINE(quant),
+     "quantize float weights to q4_0 or q8_0 at load"},
+    {"--kv", NULL, "TYPE[,TYPE]", LOADS | INFO | TUNE, TEXT, ENGINE(kv),
      "cached keys and values: f16, q8_0, q4_0, int8 or turbo4"},
     {"--lookup", NULL, NULL, RUN | CHAT | SERVE, FLAG, ENGINE(lookup), "speculate from the text so far"},
     {"--draft", NULL, "MODEL", RUN | CHAT | SERVE, TEXT, AT(draft_name), "speculate with a smaller model"},

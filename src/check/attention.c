@@ -236,7 +236,10 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   const void *output = dn_rig_read(ops, t->output.buffer);
   for (uint32_t head = 0; output && head < c->kv_heads; head++)
     if (t->longest < 1000 || head + 1 == c->kv_heads) compare_head(t, head, output, verdict);
-  if (warm_up > 0) verdict->micros = time_copies(t, &plan, call, warm_up);
+  if (warm_up > 0)
+    verdict->micros = time_copies(t, &plan, call, warm_up);
+  else
+    dn_rig_replay(&plan, &t->step.shape, t->output.buffer, verdict);
   dn_plan_free(&plan);
 }
 

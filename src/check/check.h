@@ -1,4 +1,5 @@
-// Runs one kernel variant on seeded data, compares it with a plain C reference, and times it if asked.
+// Runs one kernel variant on seeded data, compares it with a plain C reference, and then times it, or sees that a
+// replay gives the same bits.
 #pragma once
 
 #include "check/rig.h"

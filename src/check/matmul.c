@@ -243,6 +243,8 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
     for (uint32_t i = 1; i < copies; i++) add_copy(t, &plan, call, &uploader);
     dn_rig_upload(&uploader, t->file);
     verdict->micros = dn_rig_time(&plan, &shape, warm_up) / copies;
+  } else if (!adds) {
+    dn_rig_replay(&plan, &shape, emits ? t->output.buffer : call.result, verdict);
   }
   dn_plan_free(&norm);
   dn_plan_free(&plan);

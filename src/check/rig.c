@@ -77,6 +77,19 @@ const void *dn_rig_read(dn_ops *ops, dn_slice buffer) {
   return take(ops, readback);
 }
 
+static uint64_t digest(dn_ops *ops, dn_slice buffer) {
+  const uint32_t *words = dn_rig_read(ops, buffer);
+  uint64_t sum = 0;
+  for (size_t i = 0; words && i < buffer.size / sizeof *words; i++) sum = dn_noise(sum, words[i]);
+  return sum;
+}
+
+void dn_rig_replay(const dn_plan *plan, const dn_step_shape *shape, dn_slice results, dn_verdict *verdict) {
+  verdict->digest = digest(plan->ops, results);
+  dn_rig_run(plan, shape);
+  if (digest(plan->ops, results) != verdict->digest) verdict->error = INFINITY;
+}
+
 const uint64_t *dn_rig_timers(dn_ops *ops, uint32_t count) {
   dn_slice readback = dn_gpu_buffer(ops->gpu, DN_BUFFER_READBACK, 16ULL * count);
   dn_gpu_read_timers(ops->gpu, readback, count);

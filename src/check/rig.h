@@ -6,8 +6,9 @@
 #include "ops/upload.h"
 
 typedef struct {
-  double error;  // the worst difference from the reference, as a share of what is allowed; infinite for a NaN
-  double micros; // for one run, if it was timed
+  double error;    // the worst difference from the reference, as a share of what is allowed; infinite for a NaN
+  double micros;   // for one run, if it was timed
+  uint64_t digest; // of the results' bits
 } dn_verdict;
 
 static inline bool dn_passed(dn_verdict verdict) { return verdict.error <= 1; }
@@ -31,6 +32,8 @@ void dn_rig_upload(dn_uploader *uploader, const void *file);
 // Waits for the plan's kernels to compile, and submits it.
 void dn_rig_run(const dn_plan *plan, const dn_step_shape *shape);
 const void *dn_rig_read(dn_ops *ops, dn_slice buffer);
+// Runs the plan once more and gives the verdict a digest of `results`. Unless that is as before, the error is infinite.
+void dn_rig_replay(const dn_plan *plan, const dn_step_shape *shape, dn_slice results, dn_verdict *verdict);
 // What dn_gpu_read_timers gives.
 const uint64_t *dn_rig_timers(dn_ops *ops, uint32_t count);
 

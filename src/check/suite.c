@@ -1,5 +1,7 @@
 #include "check/suite.h"
 
+#include "ops/winners.h"
+
 typedef struct {
   const dn_suite *suite;
   const dn_caps *caps;
@@ -14,10 +16,12 @@ static bool wanted(const walk *w, unsigned classes) {
   return !w->suite->own_class || classes & dn_tuning_for(w->caps).classes;
 }
 
-// Lavapipe's fragments are small, so a tile meant for a real GPU has hundreds of products and takes a minute to
-// compile.
-static bool too_slow(const walk *w, uint32_t sums, uint32_t subgroups) {
-  return !w->suite->full && w->caps->adapter.software && sums / subgroups > 16 * w->caps->matrix.m * w->caps->matrix.n;
+// Lavapipe's fragments are small, so a subgroup's unrolled multiply-adds of a tile meant for a real GPU are hundreds of
+// products, and take minutes to compile.
+static bool too_slow(const walk *w, uint32_t multiply_adds) {
+  const dn_caps *caps = w->caps;
+  return w->suite->depth != DN_SUITE_FULL && caps->adapter.software &&
+         multiply_adds > 128 * caps->matrix.m * caps->matrix.n * caps->matrix.k;
 }
 
 static bool is_mine(walk *w) { return w->cases++ % DN_MAX(w->suite->shares, 1) == w->suite->share; }
@@ -48,6 +52,8 @@ static bool try_matmul(walk *w, dn_matmul_case c, bool sharded) {
 
 enum { STORE, STORE_PARTS, ADD, GATE_PAIRED, GATE_APART, ENDINGS };
 
+_Static_assert(DN_TYPE_COUNT % ENDINGS != 0, "every type must meet every ending");
+
 // Tokens and rows are one short of a tile, a tile, or one more; columns need not fill the blocks of a step.
 static bool try_ending(walk *w, const dn_matmul_variant *v, dn_form form, dn_type type, int ending) {
   bool vector = v->kernel == DN_MATMUL_VECTOR;
@@ -69,14 +75,16 @@ static bool try_ending(walk *w, const dn_matmul_variant *v, dn_form form, dn_typ
 
 bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err) {
   walk w = {suite, dn_gpu_caps(suite->gpu), .err = err};
-  uint32_t next_type = draw(&w, DN_TYPE_COUNT);
+  uint32_t next = draw(&w, DN_TYPE_COUNT); // types and endings take turns, and their counts share no factor
   for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++)
     for (dn_form form = DN_FORM_F32; form <= DN_FORM_Q8; form++) {
       if (!wanted(&w, v->classes) || !dn_matmul_runs(w.caps, v, form)) continue;
-      if (form == DN_FORM_F16 && too_slow(&w, v->tile_tokens * v->tile_rows, v->across_tokens * v->across_rows))
+      uint32_t subgroups = v->across_tokens * v->across_rows * v->across_depth;
+      if (form == DN_FORM_F16 && too_slow(&w, v->tile_tokens * v->tile_rows * 32 * v->depth * v->turn / subgroups))
         continue;
-      for (int i = 0; i < ENDINGS * (suite->full ? DN_TYPE_COUNT : 1); i++)
-        if (!try_ending(&w, v, form, next_type++ % DN_TYPE_COUNT, i % ENDINGS)) return false;
+      int count = suite->depth == DN_SUITE_BRIEF ? 1 : ENDINGS * (suite->depth == DN_SUITE_FULL ? DN_TYPE_COUNT : 1);
+      for (int i = 0; i < count; i++, next++)
+        if (!try_ending(&w, v, form, next % DN_TYPE_COUNT, (int)(next % ENDINGS))) return false;
     }
   return true;
 }
@@ -86,12 +94,7 @@ bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err) {
 static bool try_attention(walk *w, dn_attention_case c, bool sharded) {
   if (!is_mine(w)) return true;
   dn_buf name = {0};
-  if (c.runs->count == 1 && c.splits > 1 && c.choice.fused.rows)
-    dn_name_tiled(&name, &c.choice.fused);
-  else if (c.runs->count == 1)
-    dn_name_decode(&name, &c.choice.decode[c.splits > 1]);
-  else
-    dn_name_tiled(&name, &c.choice.tiled);
+  dn_name_attention(&name, &c.choice, c.runs->count, c.splits > 1);
   dn_buf_printf(&name, ": %u/%u heads of %u, %s,%s, %u tokens after %u, %u splits%s", c.heads, c.kv_heads, c.head_size,
                 c.k_type->name, c.v_type->name, c.runs->count, c.runs->position, c.splits,
                 c.magnitude ? ", large values" : "");
@@ -100,74 +103,83 @@ static bool try_attention(walk *w, dn_attention_case c, bool sharded) {
   return report(w, dn_check_attention(&trial, &c, &verdict, w->err), &name, verdict);
 }
 
-// One of the two variants is given. False in `fits` if it cannot take such heads.
-static dn_attention_case attention_case(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled,
-                                        uint32_t head_size, uint32_t group, bool *fits) {
-  dn_attention_case c = {.heads = 2 * group, 2, head_size, dn_kv_types, dn_kv_types, .parts = 1};
+// `row` is as in dn_winner. False if it cannot take such heads.
+static bool attention_case(walk *w, uint32_t row, uint32_t head_size, uint32_t group, dn_attention_case *c) {
+  *c = (dn_attention_case){.heads = 2 * group, 2, head_size, dn_kv_types, dn_kv_types, .parts = 1};
   dn_heads heads = {head_size, group};
-  *fits = dn_choose_attention(w->caps, heads, &c.choice);
-  if (decode) {
-    c.choice.decode[decode->split] = *decode;
-    c.choice.fused.rows = 0;
-    *fits &= dn_fit_decode(w->caps, &c.choice.decode[decode->split], heads);
-    c.splits = decode->split ? 3 : 1;
-  } else {
-    *(tiled->fused ? &c.choice.fused : &c.choice.tiled) = *tiled;
-    *fits &= dn_tiled_runs(w->caps, tiled, heads) &&
-             !(tiled->kernel == DN_TILED_MATRIX && too_slow(w, tiled->rows * head_size * tiled->keys / 16, tiled->workers));
-    c.splits = tiled->fused ? 3 : 1 + 2 * draw(w, 2);
-  }
-  c.runs->count = decode || tiled->fused ? 1 : 2;
-  c.form = dn_choose_form(w->caps, c.runs->count == 1 ? 1 : 64, draw(w, 2));
-  return c;
+  if (!dn_choose_attention(w->caps, heads, &c->choice)) return false;
+  dn_duty duty = DN_DUTY_WHOLE;
+  while (duty < DN_DUTY_WIDE && !dn_force_attention(w->caps, heads, duty, row, &c->choice)) duty++;
+  c->choice.wide.rows = 0;
+  c->splits = duty == DN_DUTY_WHOLE ? 1 : duty == DN_DUTY_SPLIT ? 3 : 1 + 2 * draw(w, 2);
+  c->runs->count = duty == DN_DUTY_NARROW ? 2 : 1;
+  c->form = dn_choose_form(w->caps, c->runs->count == 1 ? 1 : 64, draw(w, 2));
+  if (duty == DN_DUTY_WIDE || row < dn_decode_variant_count) return duty != DN_DUTY_WIDE;
+  const dn_tiled_variant *v = &dn_tiled_variants[row - dn_decode_variant_count];
+  return v->kernel != DN_TILED_MATRIX || !too_slow(w, 2 * v->rows * v->keys * head_size / v->workers);
 }
 
 // Three sequences whose keys, and rows, end just before, at and just after the edge of a tile or a page.
-static bool try_edges(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled, uint32_t head_size,
-                      size_t types) {
+static bool try_edges(walk *w, uint32_t row, uint32_t head_size, size_t types) {
   static const uint32_t groups[] = {1, 3, 4, 7};
   uint32_t group = groups[draw(w, DN_COUNT(groups))];
-  bool fits;
-  dn_attention_case c = attention_case(w, decode, tiled, head_size, group, &fits);
+  dn_attention_case c;
+  if (!attention_case(w, row, head_size, group, &c)) return true;
   c.k_type = &dn_kv_types[types % dn_kv_type_count];
   c.v_type = &dn_kv_types[types / dn_kv_type_count % dn_kv_type_count];
   c.parts = 1 + draw(w, 2);
   c.head_norm = !draw(w, 3);
   c.rotary_quads = head_size / 4 * (3 + draw(w, 2)) / 4;
   for (uint32_t s = 0; s < 3; s++) {
-    c.runs[s].count = c.runs->count == 1 || s == 2 ? 1 : DN_MAX(tiled->rows / group + s, 2);
+    c.runs[s].count = c.runs->count == 1 || s == 2 ? 1 : DN_MAX(c.choice.tiled.rows / group + s, 2);
     c.runs[s].position = s == 1 ? 0 : (s ? 128 : 256) - 1 + draw(w, 3) - c.runs[s].count % 64;
   }
-  return !fits || try_attention(w, c, !draw(w, 3));
+  return try_attention(w, c, !draw(w, 3));
 }
 
-static bool try_variant(walk *w, const dn_decode_variant *decode, const dn_tiled_variant *tiled, size_t *types) {
-  static const uint32_t sizes[] = {64, 80, 96, 128, 256, 16, 512};
-  size_t pairings = dn_kv_type_count * dn_kv_type_count, large = draw(w, 4);
-  bool full = w->suite->full, fits;
-  for (size_t i = 0; i < (full ? DN_COUNT(sizes) : 5); i++) {
-    for (size_t j = 0; j < (full ? pairings : 1); j++)
-      if (!try_edges(w, decode, tiled, sizes[i], *types += 7)) return false;
-    // Scores far past the range of f16.
-    dn_attention_case c = attention_case(w, decode, tiled, sizes[i], 1, &fits);
-    c.magnitude = 500;
-    c.runs->count = c.runs->count == 1 ? 1 : 65;
-    c.runs->position = 65 - c.runs->count;
-    if (fits && (full || i == large) && !try_attention(w, c, false)) return false;
-  }
-  dn_attention_case c = attention_case(w, decode, tiled, 64, 2, &fits);
+// Scores far past the range of f16, for 65 queries or the last of them.
+static bool try_large(walk *w, uint32_t row, uint32_t head_size) {
+  dn_attention_case c;
+  if (!attention_case(w, row, head_size, 1, &c)) return true;
+  c.magnitude = 500;
+  c.runs->count = c.runs->count == 1 ? 1 : 65;
+  c.runs->position = 65 - c.runs->count;
+  return try_attention(w, c, false);
+}
+
+static bool try_long(walk *w, uint32_t row) {
+  dn_attention_case c;
+  if (!attention_case(w, row, 64, 2, &c)) return true;
   c.heads = 2;
   c.kv_heads = 1;
   c.runs->position = 32768 - c.runs->count;
-  return !fits || try_attention(w, c, false);
+  return try_attention(w, c, false);
+}
+
+static bool try_variant(walk *w, uint32_t row, size_t *types) {
+  static const uint32_t sizes[] = {64, 80, 96, 128, 256, 16, 512};
+  bool full = w->suite->depth == DN_SUITE_FULL;
+  if (w->suite->depth == DN_SUITE_BRIEF) {
+    // Where the head that is drawn does not fit, a smaller one may.
+    uint32_t before = w->cases;
+    for (uint32_t i = 1 + draw(w, 4); i-- && w->cases == before;)
+      if (!try_edges(w, row, sizes[i], *types += 7) || !try_large(w, row, sizes[i])) return false;
+    return try_long(w, row);
+  }
+  for (size_t i = 0; i < (full ? DN_COUNT(sizes) : 5); i++) {
+    for (size_t j = 0; j < (full ? dn_kv_type_count * dn_kv_type_count : 1); j++)
+      if (!try_edges(w, row, sizes[i], *types += 7)) return false;
+    if (!try_large(w, row, sizes[i])) return false;
+  }
+  return try_long(w, row);
 }
 
 bool dn_check_attentions(const dn_suite *suite, dunlin_error *err) {
   walk w = {suite, dn_gpu_caps(suite->gpu), .err = err};
-  size_t types = draw(&w, 25);
-  for (const dn_decode_variant *v = dn_decode_variants; v < dn_decode_variants + dn_decode_variant_count; v++)
-    if (wanted(&w, v->classes) && !try_variant(&w, v, NULL, &types)) return false;
-  for (const dn_tiled_variant *v = dn_tiled_variants; v < dn_tiled_variants + dn_tiled_variant_count; v++)
-    if (wanted(&w, v->classes) && !try_variant(&w, NULL, v, &types)) return false;
+  size_t types = draw(&w, 25), decodes = dn_decode_variant_count;
+  for (uint32_t row = 0; row < decodes + dn_tiled_variant_count; row++)
+    if (wanted(&w, row < decodes ? dn_decode_variants[row].classes : dn_tiled_variants[row - decodes].classes) &&
+        !try_variant(&w, row, &types))
+      return false;
   return true;
 }

@@ -3,10 +3,16 @@
 
 #include "check/check.h"
 
+typedef enum {
+  DN_SUITE_SAMPLE, // for each variant: every epilogue, or every usual head size, large values and 32,768 keys
+  DN_SUITE_BRIEF,  // one type, epilogue and head size for each variant, for where compiling is slow
+  DN_SUITE_FULL,   // every combination of variant, type and epilogue or head size
+} dn_suite_depth;
+
 typedef struct {
   dn_gpu *gpu;
   uint64_t seed;
-  bool full;               // every combination of variant, type and epilogue or head size; else a sample of them
+  dn_suite_depth depth;
   bool own_class;          // only the variants that this kind of GPU would choose
   uint32_t share, shares;  // if not zero, only every shares-th case, from this one
   dunlin_check_fn receive; // gets each verdict

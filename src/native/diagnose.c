@@ -10,7 +10,7 @@ bool dunlin_check(const dunlin_engine_options *given, bool full, dunlin_check_fn
   dunlin_engine_options options = given ? *given : (dunlin_engine_options){0};
   dn_suite suite = {dn_native_gpu((dn_gpu_options){options.adapter, options.tier, options.checks}, err),
                     1,
-                    full,
+                    full ? DN_SUITE_FULL : DN_SUITE_SAMPLE,
                     .own_class = !full,
                     .receive = receive,
                     user};

@@ -6,8 +6,9 @@
 #include "native/files.h"
 #include "native/gpu.h"
 #include "native/os.h"
+#include "native/tuned.h"
 
-static double seconds_now(void) {
+double dn_seconds_now(void) {
   struct timespec now = {0};
   (void)timespec_get(&now, TIME_UTC);
   return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
@@ -34,7 +35,7 @@ static bool load_weights(dn_decoder *decoder, const dunlin_model *model, dunlin_
 
 bool dn_engine_load(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err) {
   dn_engine *core = &engine->core;
-  core->clock = seconds_now;
+  core->clock = dn_seconds_now;
   return dn_engine_speculate(engine, options, err) &&
          load_weights(&core->decoder, engine->model, options->progress, err) &&
          (!options->draft || load_weights(core->speculator.draft, options->draft, options->progress, err));
@@ -46,7 +47,11 @@ static dunlin_engine *open_in_tier(const dunlin_model *model, const dunlin_engin
   dn_gpu *gpu = dn_native_gpu((dn_gpu_options){options->adapter, *tier, options->checks, options->profile}, err);
   if (!gpu) return NULL;
   *tier = dn_gpu_caps(gpu)->tier;
-  dunlin_engine *engine = dn_engine_for(model, gpu, resolved, dn_os_random(), err);
+  dn_buf file = {0};
+  dn_decoder_options tuned = *resolved;
+  tuned.winners = dn_load_winners(dn_gpu_caps(gpu), &file);
+  dunlin_engine *engine = dn_engine_for(model, gpu, &tuned, dn_os_random(), err);
+  dn_buf_free(&file);
   if (engine && dn_engine_load(engine, options, err)) return engine;
   dn_engine_release(engine);
   dn_gpu_close(gpu);

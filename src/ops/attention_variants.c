@@ -1,6 +1,7 @@
 // The variants of the attention kernels, and choosing them.
 #include "ops/tuning.h"
 
+// The first row counts that names a GPU's class and fits. Only those of DN_CLASS_LARGE are measured, on an H100.
 const dn_decode_variant dn_decode_variants[] = {
     // threads, keys, queries, split
     {256, 128, 1, false, DN_CLASS_LARGE},
@@ -18,8 +19,8 @@ const dn_tiled_variant dn_tiled_variants[] = {
     {DN_TILED_MATRIX, 64, 32, 4, 2, true, true, 128, DN_CLASS_LARGE},
     {DN_TILED_MATRIX, 64, 32, 4, 2, false, true, 256, DN_CLASS_LARGE | DN_CLASS_SMALL},
     {DN_TILED_MATRIX, 16, 16, 2, 1, false, false, 256, DN_CLASS_SOFTWARE},
-    // Not measured: these follow ONNX Runtime's findings. The last of Intel's is for where the others' tiles do not
-    // fit.
+
+    // Not measured: these follow ONNX Runtime's findings. The last is also for where the tiles before it do not fit.
     {DN_TILED_ROWS, 64, 16, 64, 1, false, false, 256, DN_CLASS_NVIDIA_D3D12, .max_unrolled = 128},
     {DN_TILED_ROWS, 256, 32, 256, 1, false, true, 256, DN_CLASS_XE2, .wide = true, true, 128},
     {DN_TILED_ROWS, 128, 64, 128, 1, false, true, 256, DN_CLASS_XE2 | DN_CLASS_XE3, .shuffles = true, 128},
@@ -29,6 +30,7 @@ const dn_tiled_variant dn_tiled_variants[] = {
     {DN_TILED_THREADS, 32, 32, 128, 8, false, true, 128, DN_CLASS_LARGE | DN_CLASS_SMALL},
     {DN_TILED_THREADS, 32, 16, 64, 8, false, true, 256, DN_CLASS_ANY},
     {DN_TILED_THREADS, 16, 16, 32, 16, false, true, 512, DN_CLASS_ANY},
+    {DN_TILED_ROWS, 32, 4, 32, 1, false, true, 512, DN_CLASS_ANY}, // the largest heads in 16 KiB
 };
 const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
 
@@ -102,4 +104,13 @@ void dn_name_tiled(dn_buf *name, const dn_tiled_variant *v) {
                 : v->hold     ? " holding"
                 : v->shuffles ? " shuffling"
                               : "");
+}
+
+void dn_name_attention(dn_buf *name, const dn_attention_choice *choice, uint32_t tokens, bool split) {
+  if (tokens > 1)
+    dn_name_tiled(name, dn_tiled_for(choice, tokens));
+  else if (split && choice->fused.rows)
+    dn_name_tiled(name, &choice->fused);
+  else
+    dn_name_decode(name, &choice->decode[split]);
 }

@@ -146,3 +146,5 @@ const char *dn_tiled_kernel_name(dn_tiled_kernel kernel);
 void dn_name_matmul(dn_buf *name, const dn_matmul_variant *variant);
 void dn_name_decode(dn_buf *name, const dn_decode_variant *variant);
 void dn_name_tiled(dn_buf *name, const dn_tiled_variant *variant);
+// The variant that serves one run of so many tokens.
+void dn_name_attention(dn_buf *name, const dn_attention_choice *choice, uint32_t tokens, bool split);

@@ -25,7 +25,7 @@ static int open_bench(void **state) {
   if (open_suite(state)) return -1;
   const dn_suite *suite = *state;
   dn_ops_start(&b.ops, suite->gpu, dn_gpu_caps(suite->gpu));
-  b.size = suite->full ? 200003 : 1601;
+  b.size = suite->depth == DN_SUITE_FULL ? 200003 : 1601;
   b.ops.tuning.cores = 132; // as many workgroups to a row as a large GPU takes
   dn_step_create(&b.step, &b.ops, (dn_step_limits){ROWS, ROWS, ROWS, 64, 1});
   dn_sampler_create(&b.sampler, &b.step, b.size, ROWS);

@@ -10,16 +10,20 @@ static const char *variable(const char *name, const char *otherwise) {
   return value && *value ? value : otherwise;
 }
 
+static bool is_on(const char *name) { return strcmp(variable(name, "0"), "1") == 0; }
+
 int open_suite(void **state) {
   static dn_suite suite;
-  dn_gpu_options options = {.checks = strcmp(variable("DUNLIN_TEST_CHECKS", "0"), "1") == 0};
+  dn_gpu_options options = {.checks = is_on("DUNLIN_TEST_CHECKS")};
   while (options.tier <= DUNLIN_TIER_MATRIX &&
          strcmp(dunlin_tier_name(options.tier), variable("DUNLIN_TEST_TIER", "auto")) != 0)
     options.tier++;
   dunlin_error err;
   char *rest;
   suite = (dn_suite){dn_native_gpu(options, &err), strtoull(variable("DUNLIN_TEST_SEED", "1"), NULL, 10),
-                     strcmp(variable("DUNLIN_TEST_FULL", "0"), "1") == 0};
+                     is_on("DUNLIN_TEST_FULL")    ? DN_SUITE_FULL
+                     : is_on("DUNLIN_TEST_BRIEF") ? DN_SUITE_BRIEF
+                                                  : DN_SUITE_SAMPLE};
   suite.share = (uint32_t)strtoul(variable("DUNLIN_TEST_SHARE", "0/1"), &rest, 10);
   suite.shares = (uint32_t)strtoul(rest + (*rest != 0), NULL, 10);
   *state = &suite;
