@@ -43,10 +43,13 @@ fn pack_codes(codes: vec4f) -> u32 {
   return dot(vec4u(codes), vec4u(1, 0x100, 0x10000, 0x1000000));
 }
 
-// Rounds values from -128 to 127 to signed bytes. Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-fn nearest_bytes(v: vec4f) -> u32 {
-  let bits = bitcast<vec4u>(v + 12582912.0);
-  let pairs = (bits.xz & vec2u(0xff)) | (bits.yw << vec2u(8));
+// Adding 1.5 * 2^23 leaves the nearest integer in the low 22 bits.
+fn nearest_integers(v: vec4f) -> vec4u {
+  return bitcast<vec4u>(v + 12582912.0);
+}
+
+fn low_bytes(v: vec4u) -> u32 {
+  let pairs = (v.xz & vec2u(0xff)) | (v.yw << vec2u(8));
   return (pairs.x & 0xffff) | (pairs.y << 16);
 }
 
@@ -85,7 +88,7 @@ fn q8_scale(spread: Spread, count: f32) -> f32 {
 }
 
 fn q8_encode(v: vec4f) -> u32 {
-  return nearest_bytes(clamp(v, vec4f(-127), vec4f(127))) ^ 0x80808080;
+  return low_bytes(nearest_integers(clamp(v, vec4f(-127), vec4f(127)))) ^ 0x80808080;
 }
 
 fn q8_levels(codes: u32) -> vec4f {

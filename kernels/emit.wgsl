@@ -35,15 +35,29 @@ fn emit(token: u32, unit: u32, v: Unit, about: f32) {
       output[output_at(token, OUT_TAIL)] = bitcast<vec4u>(vec4f(f16_factor(about), about * about, 0, 0));
     }
   #else
+    #let TOP = OUT == "q8" ? 127 : 127 * 256
     let most = max(max(abs(v[0]), abs(v[1])), max(abs(v[2]), abs(v[3])));
-    let scale = max(max(most.x, most.y), max(most.z, most.w)) / 127;
-    var codes: vec4u;
+    let scale = max(max(most.x, most.y), max(most.z, most.w)) / TOP;
+    var low: vec4u;
+    var high: vec4u;
     var sum = 0i; // of the rounded values, so that a format's zero point cancels exactly
     #unroll i 4
-      codes[i] = nearest_bytes(v[i] * reciprocal(scale));
-      sum += dot4I8Packed(codes[i], 0x01010101);
+      let codes = nearest_integers(v[i] * reciprocal(scale));
+      low[i] = low_bytes(codes);
+      sum += dot4I8Packed(low[i], 0x01010101);
+      #if OUT == "q16"
+        high[i] = low_bytes((codes + 128) >> vec4u(8));
+        sum += 256 * dot4I8Packed(high[i], 0x01010101);
+      #end
     #end
-    output[output_at(token, 2 * unit)] = codes;
-    output[output_at(token, 2 * unit + 1)] = bitcast<vec4u>(vec4f(scale, scale * f32(sum), about, 0));
+    let scales = bitcast<vec4u>(vec4f(scale, scale * f32(sum), about, 0));
+    #if OUT == "q8"
+      output[output_at(token, 2 * unit)] = low;
+      output[output_at(token, 2 * unit + 1)] = scales;
+    #else
+      output[output_at(token, 2 * unit)] = high;
+      output[output_at(token, 2 * unit + 1)] = low;
+      output[output_at(token, OUT_TAIL + unit)] = scales;
+    #end
   #end
 }

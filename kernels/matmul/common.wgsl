@@ -41,7 +41,8 @@ fn input_at(token: u32, word: u32) -> u32 {
   return operand_word(token, word, IN_WORDS, IN_TILE);
 }
 
-#if IN == "q8"
+#let CODED = IN == "q8" || IN == "q16"
+#if CODED
   // 32 weights or activations: two words of codes, and what scales them.
   struct Coded { codes: array<vec4u, 2>, scales: vec4f }
 
@@ -54,28 +55,26 @@ fn input_at(token: u32, word: u32) -> u32 {
     return coded;
   }
 
-  fn add_coded(sum: f32, w: Coded, x: Coded) -> f32 {
-    var halves: vec2f;
-    #unroll side 2
-      var codes = 0i;
-      #unroll i 4
-        codes += dot4I8Packed(w.codes[side][i], x.codes[side][i]);
-      #end
-      halves[side] = f32(codes);
-    #end
+  fn dot_word(a: vec4u, b: vec4u) -> i32 {
+    return dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+  }
+
+  // Adds a block's product to `sum`, given that of the codes of each half.
+  fn add_scaled(sum: f32, w_scales: vec4f, x_scales: vec4f, codes: vec2i) -> f32 {
+    var halves = vec2f(codes);
     #let ORIGIN = SIGN ? 0 : ZERO
     #if ONE_SCALE
-      let x_sum = x.scales.y + x.scales.w;
-      let product = fma(halves.y, x.scales.z, fma(halves.x, x.scales.x, -ORIGIN * x_sum));
-      var total = fma(w.scales.x, product, sum);
+      let x_sum = x_scales.y + x_scales.w;
+      let product = fma(halves.y, x_scales.z, fma(halves.x, x_scales.x, -ORIGIN * x_sum));
+      var total = fma(w_scales.x, product, sum);
       #if OFFSETS
-        total = fma(w.scales.z, x_sum, total);
+        total = fma(w_scales.z, x_sum, total);
       #end
     #else
-      halves = fma(halves, x.scales.xz, -ORIGIN * x.scales.yw);
-      var total = fma(w.scales.y, halves.y, fma(w.scales.x, halves.x, sum));
+      halves = fma(halves, x_scales.xz, -ORIGIN * x_scales.yw);
+      var total = fma(w_scales.y, halves.y, fma(w_scales.x, halves.x, sum));
       #if OFFSETS
-        total = fma(w.scales.w, x.scales.w, fma(w.scales.z, x.scales.y, total));
+        total = fma(w_scales.w, x_scales.w, fma(w_scales.z, x_scales.y, total));
       #end
     #end
     return total;

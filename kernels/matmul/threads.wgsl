@@ -107,7 +107,8 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         #if IN == "q8"
           let x = staged(tokens_at + t * ACROSS_TOKENS, TILE_TOKENS);
           #unroll r MY_ROWS
-            acc[t][r] = add_coded(acc[t][r], w[r], x);
+            let codes = vec2i(dot_word(w[r].codes[0], x.codes[0]), dot_word(w[r].codes[1], x.codes[1]));
+            acc[t][r] = add_scaled(acc[t][r], w[r].scales, x.scales, codes);
           #end
         #else
           let x = bitcast<vec4f>(tile[tokens_at + t * ACROSS_TOKENS]);

@@ -9,8 +9,8 @@
 #let PANELS = 1 + PAIRED
 #let SLICES = THREADS / 16
 #let STEPS = ceil_div(BLOCKS, SLICES)
-#let BLOCK_WORDS = IN == "q8" ? 4 : 8
-#let ROOM = max(DEPTH * 4 / BLOCK_WORDS / PANELS / (BITS == 32 ? 2 : 1), 1) // DEPTH counts blocks of one q8 panel
+#let BLOCK_WORDS = CODED ? 4 : 8
+#let ROOM = max(DEPTH * 4 / BLOCK_WORDS / PANELS / (BITS == 32 ? 2 : 1), 1) // DEPTH counts blocks of one panel against codes
 // Several rounds keep the next one's activations in registers too, and wider codes need more.
 #let ROUNDS = STEPS <= ROOM && STEPS * max(BITS, 4) <= 64 ? 1 : ceil_div(STEPS, min(ROOM, 8))
 #let BATCH = ceil_div(STEPS, ROUNDS)
@@ -20,12 +20,12 @@
 #let SPANS = 16 * PANELS / SPAN_ROWS
 #let INPUT_WORDS = BATCH * SLICES * BLOCK_WORDS // of one token, for one round
 #let INPUT_LOADS = ceil_div(INPUT_WORDS, THREADS)
+#let UNITS = 2 * BATCH * SLICES
+#let TAIL_LOADS = CODED || IN_DEFERRED ? ceil_div(UNITS, THREADS) : 0
 
-#if IN == "q8"
-  var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS / 2>;
-  var<workgroup> staged_scales: array<vec2f, TILE_TOKENS * INPUT_WORDS / 2>;
-#else
-  var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
+var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
+#if CODED
+  var<workgroup> staged_scales: array<vec2f, TILE_TOKENS * UNITS>;
 #end
 var<workgroup> partial: array<f32, SLICES * SUMS>;
 var<workgroup> all_given: array<mat2x4f, TILE_TOKENS * 4>;
@@ -55,6 +55,10 @@ fn in_round(slice: u32, i: u32) -> u32 {
       let word = min(i * THREADS + thread, INPUT_WORDS - 1);
       words[t][i] = input[input_at(first_token + t, min((turn) * INPUT_WORDS + word, BLOCKS * BLOCK_WORDS - 1))];
     #end
+    #unroll i TAIL_LOADS
+      let unit = min((turn) * UNITS + i * THREADS + thread, 2 * BLOCKS - 1);
+      tails[t][i] = bitcast<vec4f>(input[input_at(first_token + t, IN_TAIL + unit)]).xyz;
+    #end
   #end
 #end
 
@@ -68,38 +72,32 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
 
   var blocks: array<array<Block, PANELS>, BATCH>;
   var words: array<array<vec4u, INPUT_LOADS>, TILE_TOKENS>;
+  var tails: array<array<vec3f, max(TAIL_LOADS, 1)>, TILE_TOKENS>;
   #use fetch_input(0)
   #unroll b BATCH
     #use fetch_block(b, 0)
   #end
-  #unroll i IN_DEFERRED * ceil_div(2 * BLOCKS, THREADS)
-    let unit = min(i * THREADS + thread, 2 * BLOCKS - 1);
-    #unroll t TILE_TOKENS
-      #let STRIDE = IN == "q8" ? 2 : 1
-      #let FIRST = IN == "q8" ? 1 : IN_TAIL
-      let squares = bitcast<f32>(input[input_at(first_token + t, FIRST + STRIDE * unit)].z);
-      acc[t][PANELS] += select(0, squares, unit == i * THREADS + thread);
-    #end
-  #end
   // What the end needs is asked for now, a quad by each of the first threads.
-  var given: mat2x4f;
   if thread < TILE_TOKENS * 4 {
-    given = load_given(place_span(first_token + thread / 4, first_row + thread % 4 / QUADS * SPAN_ROWS, 0), thread % QUADS, 0);
+    let span = place_span(first_token + thread / 4, first_row + thread % 4 / QUADS * SPAN_ROWS, 0);
+    all_given[thread] = load_given(span, thread % QUADS, 0);
   }
 
   for (var turn = 0u; turn < ROUNDS; turn++) {
     #unroll t TILE_TOKENS
       #unroll i INPUT_LOADS
-        let at = t * INPUT_WORDS + min(i * THREADS + thread, INPUT_WORDS - 1);
-        #if IN == "q8"
-          if at % 2 == 0 {
-            staged[at / 2] = words[t][i];
-          } else {
-            staged_scales[at / 2] = bitcast<vec2f>(words[t][i].xy);
-          }
-        #else
-          staged[at] = words[t][i];
-        #end
+        staged[t * INPUT_WORDS + min(i * THREADS + thread, INPUT_WORDS - 1)] = words[t][i];
+      #end
+      #unroll i TAIL_LOADS
+        let unit = i * THREADS + thread;
+        if unit < UNITS && turn * UNITS + unit < 2 * BLOCKS {
+          #if CODED
+            staged_scales[t * UNITS + unit] = tails[t][i].xy;
+          #end
+          #if IN_DEFERRED
+            acc[t][PANELS] += tails[t][i].z;
+          #end
+        }
       #end
     #end
     workgroupBarrier();
@@ -109,12 +107,15 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     #unroll b BATCH
       let counts = RAGGED == 0 || turn * SLICES * BATCH + in_round(slice, b) < BLOCKS;
       #unroll t TILE_TOKENS
-        #let KEPT = IN == "q8" ? 2 : 8
-        let at = (t * BATCH * SLICES + in_round(slice, b)) * KEPT;
+        let block = t * BATCH * SLICES + in_round(slice, b);
+        let at = block * BLOCK_WORDS;
         #unroll panel PANELS
-          #if IN == "q8"
-            let x = Coded(array(staged[at], staged[at + 1]), vec4f(staged_scales[at], staged_scales[at + 1]));
-            let sum = add_coded(acc[t][panel], coded_weights(blocks[b][panel]), x);
+          #if CODED
+            let w = coded_weights(blocks[b][panel]);
+            let high = vec2i(dot_word(w.codes[0], staged[at]), dot_word(w.codes[1], staged[at + 2]));
+            let low = vec2i(dot_word(w.codes[0], staged[at + 1]), dot_word(w.codes[1], staged[at + 3]));
+            let scales = vec4f(staged_scales[2 * block], staged_scales[2 * block + 1]);
+            let sum = add_scaled(acc[t][panel], w.scales, scales, 256 * high + low);
           #else
             var sum = acc[t][panel];
             #unroll quad 8
@@ -140,9 +141,6 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       partial[((t * LANES + lane) * SLICES + slice) * 16 + thread % 16] = acc[t][lane];
     #end
   #end
-  if thread < TILE_TOKENS * 4 {
-    all_given[thread] = given;
-  }
   workgroupBarrier();
   for (var at = thread; at < SUMS; at += THREADS) {
     var sum: vec4f;

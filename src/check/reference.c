@@ -79,16 +79,20 @@ dn_rounded dn_operand_value(const dn_operand *operand, const void *data, uint32_
     return (dn_rounded){value, fabs(value) / 1024}; // a whole step: packing may round towards zero
   }
   const uint8_t *codes = row_byte(operand, data, token, 32 * (size_t)(column / 16));
-  double scale = float_at(codes + 16), most = 0;
-  for (int i = 0; i < 16; i++) most = fmax(most, fabs((double)(int8_t)codes[i]));
-  return (dn_rounded){scale * (int8_t)codes[column % 16], scale * most / 253}; // half a step, if all 127 are used
+  bool wide = operand->form == DN_FORM_Q16;
+  double scale = float_at(wide ? row_byte(operand, data, token, tail + 16 * (size_t)(column / 16)) : codes + 16);
+  double values[16], most = 0;
+  for (int i = 0; i < 16; i++) {
+    values[i] = scale * (wide ? 256 * (int8_t)codes[i] + (int8_t)codes[16 + i] : (int8_t)codes[i]);
+    most = fmax(most, fabs(values[i]));
+  }
+  return (dn_rounded){values[column % 16], most / (wide ? 64000 : 253)}; // half a step, if all the codes are used
 }
 
 double dn_operand_squares(const dn_operand *operand, const void *data, uint32_t token, uint32_t width) {
   double sum = 0;
   for (size_t unit = 0; unit < dn_padded(width) / 16; unit++)
-    sum += float_at(
-        row_byte(operand, data, token, 16 * (operand->form == DN_FORM_Q8 ? 2 * unit + 1 : operand->tail + unit) + 8));
+    sum += float_at(row_byte(operand, data, token, 16 * (operand->tail + unit) + 8));
   return sum;
 }
 

@@ -34,7 +34,8 @@ const size_t dn_matmul_variant_count = DN_COUNT(dn_matmul_variants);
 
 dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized) {
   if (tokens > DN_VECTOR_TOKENS && caps->tier == DUNLIN_TIER_MATRIX) return DN_FORM_F16;
-  return quantized && dn_tuning_for(caps).packed_dot ? DN_FORM_Q8 : DN_FORM_F32;
+  if (!quantized || !dn_tuning_for(caps).packed_dot) return DN_FORM_F32;
+  return tokens > DN_VECTOR_TOKENS ? DN_FORM_Q8 : DN_FORM_Q16;
 }
 
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
@@ -46,7 +47,7 @@ uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
 static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
   uint32_t sums = v->across_tokens * v->across_depth * (v->tile_rows / 4 + 1);
   switch (v->kernel) {
-  case DN_MATMUL_VECTOR: return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(64 * v->depth, 128));
+  case DN_MATMUL_VECTOR: return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(80 * v->depth, 128));
   case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
   default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
   }
@@ -56,8 +57,8 @@ bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form for
   bool matrix = v->kernel == DN_MATMUL_MATRIX;
   if (matrix && caps->matrix.m && v->tile_tokens / v->across_tokens % caps->matrix.m) return false;
   return matrix == (form == DN_FORM_F16) && (!matrix || caps->tier == DUNLIN_TIER_MATRIX) &&
-         (form != DN_FORM_Q8 || caps->packed_dot) && dn_matmul_threads(caps, v) <= caps->max_threads &&
-         matmul_memory(caps, v, form) <= caps->workgroup_memory;
+         (form < DN_FORM_Q8 || (caps->packed_dot && (form == DN_FORM_Q16) == (v->kernel == DN_MATMUL_VECTOR))) &&
+         dn_matmul_threads(caps, v) <= caps->max_threads && matmul_memory(caps, v, form) <= caps->workgroup_memory;
 }
 
 // The busiest core's time, in multiply-adds of the best variant. A core runs two workgroups at once, and one alone
@@ -94,7 +95,10 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
   return best;
 }
 
-const char *dn_form_name(dn_form form) { return form == DN_FORM_F32 ? "f32" : form == DN_FORM_F16 ? "f16" : "q8"; }
+const char *dn_form_name(dn_form form) {
+  static const char *const names[] = {"f32", "f16", "q8", "q16"};
+  return names[form];
+}
 
 void dn_name_matmul(dn_buf *name, const dn_matmul_variant *v) {
   static const char *const kernels[] = {"vector", "matrix", "threads"};

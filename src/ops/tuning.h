@@ -35,7 +35,7 @@ uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most);
 // ---- Matmul ----
 
 // The form of an operand: see kernels/operand.wgsl.
-typedef enum { DN_FORM_F32, DN_FORM_F16, DN_FORM_Q8 } dn_form;
+typedef enum { DN_FORM_F32, DN_FORM_F16, DN_FORM_Q8, DN_FORM_Q16 } dn_form;
 
 typedef enum { DN_MATMUL_VECTOR, DN_MATMUL_MATRIX, DN_MATMUL_THREADS } dn_matmul_kernel;
 
