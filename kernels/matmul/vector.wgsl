@@ -77,11 +77,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   #unroll b BATCH
     #use fetch_block(b, 0)
   #end
-  // What the end needs is asked for now, a quad by each of the first threads.
-  if thread < TILE_TOKENS * 4 {
-    let span = place_span(first_token + thread / 4, first_row + thread % 4 / QUADS * SPAN_ROWS, 0);
-    all_given[thread] = load_given(span, thread % QUADS, 0);
-  }
+  // What the end needs is asked for now. All threads do it, with the same results: compilers move the loads above
+  // past a branch.
+  let mine = thread % (TILE_TOKENS * 4);
+  let early = place_span(first_token + mine / 4, first_row + mine % 4 / QUADS * SPAN_ROWS, 0);
+  all_given[mine] = load_given(early, mine % QUADS, 0);
 
   for (var turn = 0u; turn < ROUNDS; turn++) {
     #unroll t TILE_TOKENS
