@@ -154,9 +154,9 @@ for (const [name, source] of Object.entries(sources))
   });
 
 test("takes the engine's options", { skip: deno && !FULL }, async () => {
-  const options = { quant: "q8_0", kv: "q8_0", chunk: 4, lookup: true };
+  const options = { tier: "baseline", quant: "q8_0", kv: "q8_0", chunk: 4, lookup: true };
   await using("small.gguf", options, async (engine) => {
-    const reference = nativeIds("--quant", "q8_0", "--kv", "q8_0", "--chunk", 4, "--tier", engine.info.tier);
+    const reference = nativeIds("--quant", "q8_0", "--kv", "q8_0", "--chunk", 4, "--tier", "baseline");
     assert.deepEqual(await ids(engine), reference);
     assert.equal(engine.info.chunk, 4);
     assert.ok(engine.info.memory.weights < 0.7 * file("ids.gguf").size);

@@ -15,7 +15,8 @@ export function native(command, model, options) {
 }
 
 export const PROMPT = [5, 900, 17, 300, 301, 44, 1200, 8, 77];
-export const REPLY_TOKENS = 12;
+/** The eighth token is nearly a tie, which tiers may round either way. */
+export const REPLY_TOKENS = 7;
 
 /** How the native build continues PROMPT on the small model, whose forms all have the same weights. */
 export function nativeIds(...options) {
