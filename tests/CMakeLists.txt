@@ -21,6 +21,34 @@ foreach(test IN LISTS tests)
   # What lavapipe's globals point to would look like a leak once it is unloaded.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING=1)
 endforeach()
+target_link_libraries(ops_selection dn_model)
+target_link_options(ops_watchdog PRIVATE -Wl,--wrap=dn_gpu_dispatch,--wrap=dn_gpu_submit)
+
+# Lavapipe compiles about three times faster without LLVM's optimizations, and compiling is what these tests cost.
+set_property(TEST kernels_variants APPEND PROPERTY ENVIRONMENT
+             GALLIVM_PERF=nopt DUNLIN_TEST_TIER=baseline DUNLIN_TEST_BRIEF=0/10)
+set_property(TEST kernels_limits APPEND PROPERTY ENVIRONMENT GALLIVM_PERF=nopt DUNLIN_TEST_TIER=baseline DUNLIN_TEST_CHECKS=1)
+set_tests_properties(kernels_limits PROPERTIES LABELS variants)
+
+# A share of the brief suite, with lavapipe's subgroups of that size. A GPU keeps its own.
+function(dunlin_variants tier subgroup checks seed share)
+  set(name variants_${tier}_${subgroup}_checks_${checks})
+  math(EXPR width "32 * ${subgroup}")
+  add_test(NAME ${name} COMMAND kernels_variants)
+  set_tests_properties(${name} PROPERTIES LABELS variants)
+  set_property(TEST ${name} PROPERTY ENVIRONMENT GALLIVM_PERF=nopt LP_NATIVE_VECTOR_WIDTH=${width} DUNLIN_TEST_TIER=${tier}
+               DUNLIN_TEST_CHECKS=${checks} DUNLIN_TEST_SEED=${seed} DUNLIN_TEST_BRIEF=${share})
+endfunction()
+
+# The first two are the halves of one suite, so that between them they force every row.
+dunlin_variants(auto 8 0 2 0/2)
+dunlin_variants(auto 8 1 2 1/2)
+dunlin_variants(auto 4 0 3 0/8)
+dunlin_variants(auto 4 1 3 5/8)
+dunlin_variants(auto 16 0 4 0/8)
+dunlin_variants(auto 16 1 4 5/8)
+dunlin_variants(baseline 8 0 5 0/4)
+dunlin_variants(baseline 8 1 5 1/4)
 
 # probes/LAYER/NAME.c is the program NAME_probe, through which the tests in oracle/ reach inside that layer.
 file(GLOB probes CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/probes probes/*/*.c)

@@ -77,7 +77,7 @@ static const option options[] = {
     {"--profile", NULL, NULL, BENCH, FLAG, ENGINE(profile), "print the GPU time of each operator"},
     {"--trace", NULL, "FILE", BENCH, TEXT, AT(trace), "write the same as a Chrome trace"},
     {"--full", NULL, NULL, CHECK, FLAG, AT(full), "every case of every variant, not a sample"},
-    {"--seconds", NULL, "N", TUNE, U32, AT(tune_seconds), "how long it may take", 1},
+    {"--seconds", NULL, "N", TUNE, U32, AT(tune_seconds), "how long it may take"},
 
     {"--host", NULL, "ADDRESS", SERVE, TEXT, SERVER(host), "where to listen"},
     {"--port", NULL, "N", SERVE, U32, SERVER(port), "0 picks a free one"},

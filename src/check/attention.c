@@ -123,7 +123,7 @@ static void compare_cache(const trial *t, uint32_t sequence, uint32_t head, bool
            heads = DN_MIN(shard_heads, c->kv_heads - head / shard_heads * shard_heads);
   uint32_t column = (values ? t->attention.shape.v_at : t->attention.shape.k_at) + head * c->head_size;
   for (uint32_t position = 0; position < length_of(t, sequence); position++) {
-    double ideal[DN_MAX_HEAD_SIZE], length = 0;
+    double ideal[DN_MAX_HEAD_SIZE] = {0}, length = 0;
     dn_rounded got[DN_MAX_HEAD_SIZE];
     size_t page = (size_t)t->pages[sequence][position / DN_PAGE_TOKENS] * heads + head % shard_heads;
     ideal_head(t, sequence, position, column, ideal);
@@ -142,7 +142,7 @@ static void compare_query(const trial *t, uint32_t sequence, uint32_t position, 
                           const double *v, double *scores, dn_rounded *expected) {
   const dn_attention_case *c = t->c;
   size_t size = c->head_size;
-  double q[DN_MAX_HEAD_SIZE], sum[DN_MAX_HEAD_SIZE] = {0}, top = -INFINITY, total = 0, noise = 0;
+  double q[DN_MAX_HEAD_SIZE] = {0}, sum[DN_MAX_HEAD_SIZE] = {0}, top = -INFINITY, total = 0, noise = 0;
   ideal_head(t, sequence, position, head * c->head_size, q);
   for (size_t key = 0; key <= position; key++) {
     scores[key] = 0;
@@ -175,7 +175,7 @@ static void compare_head(trial *t, uint32_t kv_head, const void *output, dn_verd
     for (uint32_t row = 0, rows = c->runs[s].count * group; row < rows; row++) {
       if (!dn_sampled(row, rows, budget)) continue;
       uint32_t head = kv_head * group + row % group;
-      dn_rounded expected[DN_MAX_HEAD_SIZE];
+      dn_rounded expected[DN_MAX_HEAD_SIZE] = {0};
       compare_query(t, s, c->runs[s].position + row / group, head, k, v, v + size, expected);
       for (uint32_t i = 0; i < c->head_size; i++)
         dn_compare(verdict, dn_operand_value(&t->output, output, token + row / group, head * c->head_size + i),
@@ -214,6 +214,9 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   t->attention = dn_attention_create(ops, &shape, &c->choice, &t->step);
   t->cache = dn_kv_cache_create(ops, &shape, t->page_count);
   t->output = dn_operand_create(ops, c->form, t->tokens, k_at, false);
+  if (c->splits > 1 && t->tokens * c->splits > t->attention.partial_room)
+    dn_error_set(dn_ops_failure(ops), DUNLIN_ERROR_ARGUMENT, "%u tokens are too many for %u splits", t->tokens,
+                 c->splits);
   size_t floats = (size_t)limits.tokens * c->parts * shape.qkv_width;
   t->staging = dn_ops_alloc(ops, floats, sizeof(float));
   t->qkv = dn_ops_buffer(ops, floats * sizeof(float));

@@ -67,7 +67,7 @@ static bool try_ending(walk *w, const dn_matmul_variant *v, dn_form form, dn_typ
   c.paired = ending == GATE_PAIRED;
   c.bias = ending <= ADD && draw(w, 2);
   if (ending == STORE_PARTS && !vector) c.parts = 3;
-  if (block == 1 && (form == DN_FORM_Q8 || !draw(w, 4))) c.quant = draw(w, 2) ? DN_Q4_0 : DN_Q8_0;
+  if (block == 1 && (form >= DN_FORM_Q8 || !draw(w, 4))) c.quant = draw(w, 2) ? DN_Q4_0 : DN_Q8_0;
   // A residual of 100,000 and more, and gated values far past the range of f16.
   if (!draw(w, 3) || ending == GATE_PAIRED) c.magnitude = 1e5;
   return try_matmul(w, c, !draw(w, 3));
@@ -77,7 +77,7 @@ bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err) {
   walk w = {suite, dn_gpu_caps(suite->gpu), .err = err};
   uint32_t next = draw(&w, DN_TYPE_COUNT); // types and endings take turns, and their counts share no factor
   for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++)
-    for (dn_form form = DN_FORM_F32; form <= DN_FORM_Q8; form++) {
+    for (dn_form form = DN_FORM_F32; form <= DN_FORM_Q16; form++) {
       if (!wanted(&w, v->classes) || !dn_matmul_runs(w.caps, v, form)) continue;
       uint32_t subgroups = v->across_tokens * v->across_rows * v->across_depth;
       if (form == DN_FORM_F16 && too_slow(&w, v->tile_tokens * v->tile_rows * 32 * v->depth * v->turn / subgroups))
@@ -134,6 +134,7 @@ static bool try_edges(walk *w, uint32_t row, uint32_t head_size, size_t types) {
     c.runs[s].count = c.runs->count == 1 || s == 2 ? 1 : DN_MAX(c.choice.tiled.rows / group + s, 2);
     c.runs[s].position = s == 1 ? 0 : (s ? 128 : 256) - 1 + draw(w, 3) - c.runs[s].count % 64;
   }
+  if (c.runs->count > 64) c.splits = 1; // so many tokens' partials would not fit
   return try_attention(w, c, !draw(w, 3));
 }
 

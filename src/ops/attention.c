@@ -102,10 +102,10 @@ void dn_attention_prepare(const dn_attention *attention) {
     turns = DN_CEIL_DIV(keys, choice->decode[1].keys);
   }
   if (decodes(attention) && keys <= 3 * choice->decode[0].keys) turns = 1;
-  uint32_t splits =
-      DN_MIN(per_core * step->ops->tuning.cores / groups, DN_MIN(MAX_SPLITS, attention->partial_room / tokens));
-  splits = DN_MAX(DN_MIN(splits, turns), 1);
-  dn_attention_prepare_as(attention, DN_CEIL_DIV(turns, DN_CEIL_DIV(turns, splits)));
+  uint32_t splits = DN_MIN(per_core * step->ops->tuning.cores / DN_MAX(groups, 1),
+                           DN_MIN(MAX_SPLITS, attention->partial_room / DN_MAX(tokens, 1)));
+  uint32_t turns_each = DN_CEIL_DIV(turns, DN_MAX(splits, 1));
+  dn_attention_prepare_as(attention, turns_each ? DN_CEIL_DIV(turns, turns_each) : 1);
 }
 
 dn_kv_cache dn_kv_cache_create(dn_ops *ops, const dn_attention_shape *shape, uint32_t pages) {

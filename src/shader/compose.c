@@ -188,9 +188,10 @@ static dn_str take_argument(dn_str *rest) {
 
 static bool use_macro(composer *c, dn_str call) {
   dn_str name = dn_take_word(&call);
-  const macro *m = c->macros + c->macro_count;
-  while (m > c->macros && !dn_str_equal(m[-1].name, name)) m--;
-  if (m-- == c->macros) return fail(c, "unknown macro '%.*s'", QUOTE(name));
+  const macro *m = NULL;
+  for (size_t i = 0; i < c->macro_count; i++)
+    if (dn_str_equal(c->macros[i].name, name)) m = &c->macros[i];
+  if (!m) return fail(c, "unknown macro '%.*s'", QUOTE(name));
 
   dn_buf expanded = {0}; // the arguments mean what they mean here, not inside the macro
   substitute(c, call, &expanded);
@@ -242,7 +243,9 @@ static bool directive(composer *c, cursor *cur, dn_str word, dn_str rest) {
 
 // Composes lines up to the end of the file, or up to the directive that closes the block.
 static bool run_block(composer *c, cursor cur, bool whole_file) {
-  bool ok = ++c->depth <= MAX_DEPTH || fail(c, "includes or macros nest too deeply");
+  if (c->depth == MAX_DEPTH) return fail(c, "includes or macros nest too deeply"); // the caller's line is to blame
+  c->depth++;
+  bool ok = true;
   dn_origin origin = cur.origin;
   for (dn_str line; ok && next_line(&cur, &line);) {
     origin = cur.origin;

@@ -60,7 +60,6 @@ def test_engines_use_a_sound_file_and_no_other(tuned, tmp_path):
         assert tuned.evaluate(tmp_path / name) == usual  # bit for bit
 
     tuned.file.write_bytes(tuned.stored)
-    # The head's larger plans are recorded too, so a winner for any shape shows in the shaders.
     changed = any(row != USUAL for *_, row, _ in WINNER.iter_unpack(tuned.stored[:-8]))
     assert (tuned.evaluate(tmp_path / "sound")[1] != usual[1]) == changed
 
@@ -69,3 +68,10 @@ def test_a_cache_that_cannot_be_written_is_an_error(tuned):
     (tuned.folder / "file").touch()
     done = tuned.run("tune", cache="file", check=False)
     assert done.returncode == 1 and re.search(r"^dunlin: .*(file|cache folder)", done.stderr, re.MULTILINE)
+
+
+def test_no_trial_starts_once_the_time_is_up(tuned):
+    assert re.fullmatch(
+        r"Tuned 0 of \d+ shapes\. The others .*\n", tuned.run("tune", "--seconds", 0, cache="new").stdout
+    )
+    assert not (tuned.folder / "new" / "dunlin" / "tuning").exists()

@@ -20,11 +20,13 @@ int open_suite(void **state) {
     options.tier++;
   dunlin_error err;
   char *rest;
+  const char *brief = variable("DUNLIN_TEST_BRIEF", NULL);
   suite = (dn_suite){dn_native_gpu(options, &err), strtoull(variable("DUNLIN_TEST_SEED", "1"), NULL, 10),
-                     is_on("DUNLIN_TEST_FULL")    ? DN_SUITE_FULL
-                     : is_on("DUNLIN_TEST_BRIEF") ? DN_SUITE_BRIEF
-                                                  : DN_SUITE_SAMPLE};
-  suite.share = (uint32_t)strtoul(variable("DUNLIN_TEST_SHARE", "0/1"), &rest, 10);
+                     is_on("DUNLIN_TEST_FULL") ? DN_SUITE_FULL
+                     : brief                   ? DN_SUITE_BRIEF
+                                               : DN_SUITE_SAMPLE};
+  const char *share = brief && suite.depth == DN_SUITE_BRIEF ? brief : variable("DUNLIN_TEST_SHARE", "0/1");
+  suite.share = (uint32_t)strtoul(share, &rest, 10);
   suite.shares = (uint32_t)strtoul(rest + (*rest != 0), NULL, 10);
   *state = &suite;
   if (!suite.gpu) print_error("%s\n", err.message);

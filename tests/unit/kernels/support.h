@@ -1,6 +1,6 @@
-// What the tests that run kernels share. DUNLIN_TEST_TIER, DUNLIN_TEST_CHECKS, DUNLIN_TEST_SEED, DUNLIN_TEST_FULL,
-// DUNLIN_TEST_BRIEF and DUNLIN_TEST_SHARE ("2/8") say how; lavapipe takes its subgroup size from
-// LP_NATIVE_VECTOR_WIDTH.
+// What the tests that run kernels share. DUNLIN_TEST_TIER, DUNLIN_TEST_CHECKS, DUNLIN_TEST_SEED, DUNLIN_TEST_FULL and
+// DUNLIN_TEST_SHARE ("2/8") say how. Unless the suite is full, DUNLIN_TEST_BRIEF ("0/1") asks for a share of the brief
+// one. Lavapipe takes its subgroup size from LP_NATIVE_VECTOR_WIDTH.
 #pragma once
 
 #include <setjmp.h>
