@@ -13,7 +13,7 @@ ifeq ($(CMAKE_PREFIX_PATH)$(wildcard /usr/include/webgpu/webgpu.h /usr/local/inc
   TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
 endif
 
-.PHONY: all run test test-full test-unit test-oracle test-sanitized lint format clean
+.PHONY: all run test test-full test-unit test-oracle test-sanitized bench lint format clean
 
 all: $(BUILD)/CMakeCache.txt
 	@cmake --build $(BUILD) --parallel $(JOBS) --target dunlin_cli hello >&2
@@ -39,7 +39,10 @@ test-oracle: $(BUILD)/CMakeCache.txt $(VENV)/tests
 test-sanitized:
 	$(MAKE) BUILD=build-sanitized CMAKE_FLAGS="$(CMAKE_FLAGS) -DDUNLIN_SANITIZE=ON" CTEST_FLAGS="-LE variants" test-unit
 
-lint: $(BUILD)/CMakeCache.txt $(VENV)/tools
+bench: all $(VENV)/tests
+	$(VENV)/bin/python tools/benchmark.py --dunlin $(BUILD)/dunlin
+
+lint: $(BUILD)/CMakeCache.txt $(VENV)/tools $(VENV)/tests
 	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/ruff check --quiet
