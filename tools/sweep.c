@@ -99,8 +99,7 @@ int main(int argc, char **argv) {
   dn_gpu *gpu = NULL;
   for (char line[1024]; fgets(line, sizeof line, stdin);) {
     if (!gpu && !(gpu = dn_native_gpu(options, &err))) return (void)fprintf(stderr, "%s\n", err.message), 1;
-    line[strcspn(line, "\n")] = 0;
-    printf("%s: ", line);
+    printf("%.*s: ", (int)strcspn(line, "\n"), line);
     char name[24], value[24];
     for (int at = 0, used = 0; sscanf(line + at, " %23[^=]=%23s%n", name, value, &used) == 2; at += used)
       memcpy(slot(name), value, sizeof value);

@@ -45,9 +45,9 @@ var<workgroup> v_tile: array<Packed, PIECE * KEYS>;
     #if !SHUFFLE
       octets[j] = unpack_octet(tile[octet * KEYS + chunk + j]);
     #elif K_BITS == 32
-      octets[j] = mat2x4f(subgroupShuffle(mine[0], j), subgroupShuffle(mine[1], j));
+      octets[j] = mat2x4f(subgroupShuffle(mine[0], j##u), subgroupShuffle(mine[1], j##u));
     #else
-      octets[j] = unpack_octet(subgroupShuffle(mine, j));
+      octets[j] = unpack_octet(subgroupShuffle(mine, j##u));
     #end
   #end
 #end

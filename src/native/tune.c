@@ -106,7 +106,9 @@ static bool enter_matmul(const tuner *t, dn_matmul_shape shape, uint32_t row, en
                       paired,
                       .deferred = v->kernel == DN_MATMUL_VECTOR};
   c.rows = (uint32_t)DN_MIN(shape.rows, DN_ROUND_UP(most + 1, 256)) / (1 + paired);
-  return dn_check_matmul(&t->trial, &c, &e->verdict, t->err);
+  bool ok = dn_check_matmul(&t->trial, &c, &e->verdict, t->err);
+  e->verdict.micros *= (double)shape.rows / (c.rows * (1 + paired));
+  return ok;
 }
 
 static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint32_t row, entry *e) {

@@ -91,7 +91,7 @@ void dn_attention_prepare(const dn_attention *attention) {
   uint32_t groups, turns, per_core = 3; // workgroups for each split; the most splits that pay; what fills a core
   if (!decodes(attention)) {
     groups = list_tiles(attention) * attention->shape.kv_heads;
-    turns = DN_CEIL_DIV(keys, DN_MAX(4 * step_variant(attention)->keys, 4 * tokens));
+    turns = DN_CEIL_DIV(keys, 4 * DN_MAX(step_variant(attention)->keys, DN_MAX(tokens, 1)));
     per_core = 2;
   } else if (choice->fused.rows) {
     groups = tokens * attention->shape.kv_heads;

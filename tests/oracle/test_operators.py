@@ -80,6 +80,14 @@ def test_rules_in_each_variant(devices, size, dtype):
         device.check(case, variant=variant)
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("cross attention", F16), ("grouped prompt", F32), ("grouped window", F16), ("paged", F32)]
+)
+def test_features_with_a_row_for_each_thread(devices, name, dtype):
+    variant = devices().variants(32, dtype)["attention/rows 64x16 over 64 shuffling"]
+    devices().check(SEEDED[name](Cases(9, dtype)), variant=variant)
+
+
 def test_a_bias_may_be_wider_than_the_keys(devices):
     case = Cases(1, F32).multi_head(16, 3, 5, past=4, scores=(2, 2))
     case.inputs[5] = np.pad(case.inputs[5], [(0, 0)] * 3 + [(0, 4)], constant_values=np.nan)

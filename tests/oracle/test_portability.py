@@ -45,7 +45,8 @@ def translate(naga, texts, folder):
         shaders = list(shaders.values())
         for i, shader in enumerate(shaders if FULL else random.Random(0).sample(shaders, min(SAMPLE, len(shaders)))):
             source = folder / f"{kernel.removesuffix('.wgsl').replace('/', '-')}-{i}.wgsl"
-            source.write_text(shader)
+            # Naga has subgroups, but not the directive that asks for them.
+            source.write_text(shader.replace("enable subgroups;", ""))
             outputs = source.with_suffix(".metal"), source.with_suffix(".hlsl")
             command = [naga, "--metal-version", "2.3", "--shader-model", "60", source, *outputs]
             done = subprocess.run(command, check=False, capture_output=True, text=True)
@@ -65,9 +66,12 @@ def test_the_engine(build, naga, tmp_path):
         types = (*models.BLOCKS, *models.FLOATS) if name.endswith("wide") else ("F16",)
         (model,) = models.write_gguf(models.make(name), tmp_path / f"{name}.gguf", types)
         for kv, tier in ((kv, tier) for kv in kinds for tier in TIERS):
-            texts.append(run(build / "tests" / "shaders_probe", model, kv, tier, "nvidia", "amd", "apple").stdout)
+            texts.append(
+                run(build / "tests" / "shaders_probe", model, kv, tier, "nvidia", "amd", "apple", "intel").stdout
+            )
     seen = translate(naga, texts, tmp_path)
     assert {"matmul/vector.wgsl", "matmul/threads.wgsl", "attention/decode.wgsl", "attention/tiled.wgsl"} <= seen
+    assert "attention/rows.wgsl" in seen
 
 
 def test_the_operators(devices, naga, tmp_path):
