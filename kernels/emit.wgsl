@@ -50,14 +50,12 @@ fn emit(token: u32, unit: u32, v: Unit, about: f32) {
         sum += 256 * dot4I8Packed(high[i], 0x01010101);
       #end
     #end
-    let scales = bitcast<vec4u>(vec4f(scale, scale * f32(sum), about, 0));
     #if OUT == "q8"
-      output[output_at(token, 2 * unit)] = low;
-      output[output_at(token, 2 * unit + 1)] = scales;
+      output[output_at(token, unit)] = low;
     #else
       output[output_at(token, 2 * unit)] = high;
       output[output_at(token, 2 * unit + 1)] = low;
-      output[output_at(token, OUT_TAIL + unit)] = scales;
     #end
+    output[output_at(token, OUT_TAIL + unit)] = bitcast<vec4u>(vec4f(scale, scale * f32(sum), about, 0));
   #end
 }

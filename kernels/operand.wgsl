@@ -4,10 +4,9 @@
 //   f32   4 words a unit.
 //   f16   2 words a unit, each four values in the order 0 2 1 3, in which codes unpack most cheaply.
 //         The row is scaled to fit. The tail holds the factor that undoes this, and the row's squared length.
-//   q8    2 words a unit: signed codes, then as f32 their scale and their scaled sum.
-//   q16   2 words a unit: the high and the low signed bytes of 16-bit codes. The tail has a word for each unit, with
-//         their scale and their scaled sum. Eight bits lose the small values beside a large one; where only reading
-//         the weights counts, twice the arithmetic is nearly free.
+//   q8    1 word a unit of signed codes. The tail has a word for each unit, with their scale and their scaled sum.
+//   q16   the same with 2 words a unit: the high and the low signed bytes of 16-bit codes, which keep the small values
+//         beside a large one.
 // A *deferred* row still lacks the division of its RMS norm, since no workgroup saw the whole of it, and the matmul
 // divides its results. Each unit's sum of squares is the third f32 of its word of the tail.
 //

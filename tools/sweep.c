@@ -47,7 +47,7 @@ static bool matmul(const dn_trial *trial, dn_verdict *verdict, double work[2], d
   if (c.parts > 1) c.epilogue = DN_EPILOGUE_STORE;
   c.paired = c.epilogue == DN_EPILOGUE_GATE;
   c.deferred = c.variant.kernel == DN_MATMUL_VECTOR;
-  if (c.deferred && c.form == DN_FORM_Q8) c.form = DN_FORM_Q16;
+  if (strcmp(slot("form"), "q16") == 0) c.form = DN_FORM_Q16;
   double weights = (double)c.rows * c.cols * (1 + c.paired);
   work[0] = weights * dn_types[c.type].bytes / dn_types[c.type].block;
   work[1] = 2 * weights * c.tokens;

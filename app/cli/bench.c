@@ -140,8 +140,9 @@ static bool run_tests(cli *c, bench *b) {
   note("[%s, %s tier, steps of up to %" PRIu32 " tokens]", c->engine_info.adapter.name,
        dunlin_tier_name(c->engine_info.tier), c->engine_info.chunk);
   bool profiled = c->engine_options.profile || c->trace;
-  for (test *t = b->tests; t < b->tests + b->count; t++) {
-    if (!measure(c, b, t) || (!c->json && !print_row(c, t, t == b->tests))) return false;
+  for (size_t i = 0; i < b->count; i++) {
+    test *t = &b->tests[i];
+    if (!measure(c, b, t) || (!c->json && !print_row(c, t, i == 0))) return false;
     if (profiled && !(run_once(c, b, t, true, b->rates) && finish_profile(c, &b->profile, t->name))) return false;
   }
   return !c->json || print_json(c, b);

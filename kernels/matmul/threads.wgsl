@@ -29,8 +29,8 @@ fn input_task(place: Place, i: u32) -> u32 {
 
 fn input_word(token: u32, block: u32, word: u32) -> vec4u {
   #if IN == "q8"
-    let first = input[input_at(token, 4 * block + select(2 * word, 1, word == 2))];
-    let second = input[input_at(token, 4 * block + select(2 * word, 3, word == 2))];
+    let first = input[input_at(token, 2 * block + select(word, IN_TAIL, word == 2))];
+    let second = input[input_at(token, 2 * block + select(word, IN_TAIL + 1, word == 2))];
     return select(first, vec4u(first.xy, second.xy), word == 2);
   #else
     return input[input_at(token, 8 * block + word)];

@@ -78,9 +78,10 @@ dn_rounded dn_operand_value(const dn_operand *operand, const void *data, uint32_
     double value = factor * half_at(row_byte(operand, data, token, 2 * (column - column % 4 + order[column % 4])));
     return (dn_rounded){value, fabs(value) / 1024}; // a whole step: packing may round towards zero
   }
-  const uint8_t *codes = row_byte(operand, data, token, 32 * (size_t)(column / 16));
   bool wide = operand->form == DN_FORM_Q16;
-  double scale = float_at(wide ? row_byte(operand, data, token, tail + 16 * (size_t)(column / 16)) : codes + 16);
+  size_t unit = column / 16;
+  const uint8_t *codes = row_byte(operand, data, token, (wide ? 32 : 16) * unit);
+  double scale = float_at(row_byte(operand, data, token, tail + 16 * unit));
   double values[16], most = 0;
   for (int i = 0; i < 16; i++) {
     values[i] = scale * (wide ? 256 * (int8_t)codes[i] + (int8_t)codes[16 + i] : (int8_t)codes[i]);

@@ -37,7 +37,8 @@ static operands create_operands(dn_decoder *decoder, uint32_t tokens) {
   operands in = {
       dn_operand_create(ops, dn_choose_form(caps, tokens, qkv), tokens, d->width, true),
       dn_operand_create(ops, dn_choose_form(caps, tokens, out), tokens, d->heads * d->head_size, false),
-      .down = dn_operand_create(ops, dn_choose_form(caps, tokens, down), tokens, d->ffn_width, false),
+      .down =
+          dn_operand_create(ops, dn_choose_gated_form(caps, tokens, down, d->ffn_width), tokens, d->ffn_width, false),
   };
   dn_form form = dn_choose_form(caps, tokens, up);
   in.up = form == in.qkv.form ? in.qkv : dn_operand_create(ops, form, tokens, d->width, true);

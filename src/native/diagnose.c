@@ -24,7 +24,8 @@ bool dunlin_profile_start(dunlin_engine *engine, dunlin_error *err) {
   if (!ops->caps.timestamps)
     return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "profiling needs an engine that was opened with the option `profile`");
   free(ops->profile);
-  return (ops->profile = calloc(1, sizeof *ops->profile)) || dn_out_of_memory(err);
+  ops->profile = calloc(1, sizeof *ops->profile);
+  return ops->profile || dn_out_of_memory(err);
 }
 
 bool dunlin_profile_finish(dunlin_engine *engine, dunlin_dispatch_fn receive, void *user, dunlin_error *err) {

@@ -8,7 +8,7 @@ const dn_matmul_variant dn_matmul_variants[] = {
     {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},
     {DN_MATMUL_VECTOR, 2, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},
     {DN_MATMUL_VECTOR, 4, 16, 16, 16, 1, 4, 0, 0, DN_CLASS_LARGE},
-    {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 4, 0, 0, DN_CLASS_INTEL}, // not measured: ONNX Runtime's 16 threads along K
+    {DN_MATMUL_VECTOR, 1, 16, 16, 8, 1, 4, 0, 0, DN_CLASS_INTEL}, // not measured: ONNX Runtime's 16 by 8 threads
     {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 4, 0, 0, DN_CLASS_SMALL},
     {DN_MATMUL_VECTOR, 1, 16, 3, 16, 1, 1, 0, 0, DN_CLASS_SOFTWARE},
     {DN_MATMUL_VECTOR, 4, 16, 4, 16, 1, 2, 0, 0, DN_CLASS_ANY},
@@ -38,6 +38,13 @@ dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized) {
   return tokens > DN_VECTOR_TOKENS ? DN_FORM_Q8 : DN_FORM_Q16;
 }
 
+// Outlier channels come through the norms, where 16 bits cost little. A wide row of gated values has none that last,
+// and there the second dot product takes 3% of a reply's time on an H100.
+dn_form dn_choose_gated_form(const dn_caps *caps, uint32_t tokens, bool quantized, uint32_t width) {
+  dn_form form = dn_choose_form(caps, tokens, quantized);
+  return form == DN_FORM_Q16 && width > 4096 ? DN_FORM_Q8 : form;
+}
+
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
   return v->across_tokens * v->across_rows * v->across_depth *
          (v->kernel == DN_MATMUL_MATRIX ? caps->adapter.subgroup_max : 1);
@@ -47,7 +54,8 @@ uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
 static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
   uint32_t sums = v->across_tokens * v->across_depth * (v->tile_rows / 4 + 1);
   switch (v->kernel) {
-  case DN_MATMUL_VECTOR: return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(80 * v->depth, 128));
+  case DN_MATMUL_VECTOR:
+    return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(5 * v->depth * v->across_rows, 128));
   case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
   default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
   }
@@ -57,7 +65,7 @@ bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form for
   bool matrix = v->kernel == DN_MATMUL_MATRIX;
   if (matrix && caps->matrix.m && v->tile_tokens / v->across_tokens % caps->matrix.m) return false;
   return matrix == (form == DN_FORM_F16) && (!matrix || caps->tier == DUNLIN_TIER_MATRIX) &&
-         (form < DN_FORM_Q8 || (caps->packed_dot && (form == DN_FORM_Q16) == (v->kernel == DN_MATMUL_VECTOR))) &&
+         (form < DN_FORM_Q8 || (caps->packed_dot && (form == DN_FORM_Q8 || v->kernel == DN_MATMUL_VECTOR))) &&
          dn_matmul_threads(caps, v) <= caps->max_threads && matmul_memory(caps, v, form) <= caps->workgroup_memory;
 }
 

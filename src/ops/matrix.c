@@ -60,13 +60,13 @@ uint32_t dn_plan_shard(dn_plan *plan, const dn_matrix *matrix, uint32_t first_ro
   return DN_MIN(matrix->shard_rows, matrix->rows - first_row);
 }
 
-static const uint32_t block_words[] = {[DN_FORM_F32] = 8, [DN_FORM_F16] = 4, [DN_FORM_Q8] = 4, [DN_FORM_Q16] = 4};
+static const uint32_t block_words[] = {[DN_FORM_F32] = 8, [DN_FORM_F16] = 4, [DN_FORM_Q8] = 2, [DN_FORM_Q16] = 4};
 
 dn_operand dn_operand_create(dn_ops *ops, dn_form form, uint32_t tokens, uint32_t width, bool normed) {
   bool vector = tokens <= DN_VECTOR_TOKENS;
   uint32_t blocks = DN_CEIL_DIV(width, 32);
   dn_operand operand = {form, normed && vector, vector ? 1 : 16, .tail = blocks * block_words[form]};
-  operand.words = operand.tail + (form == DN_FORM_F16 ? 2 : form == DN_FORM_Q16 || operand.deferred ? 2 * blocks : 0);
+  operand.words = operand.tail + (form == DN_FORM_F16 ? 2 : form >= DN_FORM_Q8 || operand.deferred ? 2 * blocks : 0);
   operand.buffer = dn_ops_buffer(ops, (uint64_t)dn_token_room(tokens) * operand.words * 16);
   return operand;
 }

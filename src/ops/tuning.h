@@ -43,7 +43,8 @@ typedef enum { DN_MATMUL_VECTOR, DN_MATMUL_MATRIX, DN_MATMUL_THREADS } dn_matmul
 typedef struct {
   dn_matmul_kernel kernel;
   uint32_t tile_tokens, tile_rows;
-  uint32_t across_tokens, across_rows, across_depth; // subgroups or threads; for the vector kernel, slices by 16 rows
+  uint32_t across_tokens, across_rows,
+      across_depth; // subgroups or threads; for the vector kernel, slices and their threads
   uint32_t depth, ahead, turn;
   unsigned classes;
   uint32_t speed;                     // of a busy core on a tiled variant, in percent of the best one's
@@ -74,6 +75,8 @@ typedef struct {
 
 // The form in which so many tokens reach matrices that are all quantized, or not.
 dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized);
+// The same for the gated values that the down matrix reads.
+dn_form dn_choose_gated_form(const dn_caps *caps, uint32_t tokens, bool quantized, uint32_t width);
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *variant);
 bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *variant, dn_form form);
 dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape);
