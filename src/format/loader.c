@@ -201,12 +201,17 @@ static yyjson_val *json_field(const dn_loader *l, size_t text, const char *key) 
   return yyjson_obj_get(yyjson_doc_get_root(l->json[text]), key);
 }
 
+// Like the other counts, it may be written as 2.0.
+static void add_json_stop(dn_checkpoint *c, yyjson_val *id) {
+  double number = yyjson_is_num(id) ? yyjson_get_num(id) : -1;
+  if (number >= 0 && number < UINT32_MAX && number == (uint32_t)number) add_stop(c, (uint32_t)number);
+}
+
 // One id, or a list.
 static void add_json_stops(dn_checkpoint *c, yyjson_val *ids) {
-  if (yyjson_is_uint(ids)) add_stop(c, yyjson_get_uint(ids));
+  add_json_stop(c, ids);
   yyjson_arr_iter each = yyjson_arr_iter_with(ids);
-  for (yyjson_val *id; (id = yyjson_arr_iter_next(&each));)
-    if (yyjson_is_uint(id)) add_stop(c, yyjson_get_uint(id));
+  for (yyjson_val *id; (id = yyjson_arr_iter_next(&each));) add_json_stop(c, id);
 }
 
 // One template, or a list of {"name", "template"} of which "default" serves plain conversations.

@@ -225,7 +225,7 @@ def test_templates_and_files_from_windows(model_probe, real_model, tmp_path):
 
 
 def test_stop_tokens(model_probe, tmp_path):
-    edit_json(folder_of("qwen2", tmp_path) / "generation_config.json", {"eos_token_id": [7, 300]})
+    edit_json(folder_of("qwen2", tmp_path) / "generation_config.json", {"eos_token_id": [7, 300.0]})
     assert model_probe.open(tmp_path)["stops"] == [2, 7, 300]
 
 
