@@ -89,9 +89,27 @@ def token_ids(model, count):
     return [size - 1, 0, *np.random.default_rng(count).integers(0, size, count).tolist()][:count]
 
 
-def logits(model, ids):
+def logits(model, ids, **options):
     with torch.no_grad():
-        return model(torch.tensor([ids]), use_cache=False).logits[0].numpy()
+        return model(torch.tensor([ids]), use_cache=bool(options), **options).logits[0].numpy()
+
+
+def rounded(values, kind):
+    """The nearest values of a GGUF type, by the `gguf` package. A row's last block is padded."""
+    kind, width = Type[kind.upper()], values.shape[-1]
+    padded = torch.nn.functional.pad(values, (0, -width % gguf.GGML_QUANT_SIZES[kind][0])).contiguous().numpy()
+    return torch.tensor(gguf.dequantize(gguf.quantize(padded, kind), kind), dtype=torch.float32)[..., :width]
+
+
+class RoundingCache(transformers.DynamicCache):
+    """Holds keys in one GGUF type and values in another."""
+
+    def __init__(self, *kinds):
+        super().__init__()
+        self.kinds = kinds
+
+    def update(self, keys, values, *more, **named):
+        return super().update(*map(rounded, (keys, values), self.kinds), *more, **named)
 
 
 def head_size(config):

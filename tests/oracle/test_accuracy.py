@@ -1,27 +1,24 @@
-"""On the real model, dunlin's distributions stay close to those of `transformers` in f32. Run with -s for figures."""
+"""On the real model, dunlin's distributions stay close to those of `transformers` in f32. Run with -s for figures.
+
+By default a sample of the combinations runs on the start of the text, and with DUNLIN_TEST_FULL=1 all on the whole.
+"""
 
 import functools
-from pathlib import Path
+import itertools
+import re
 
 import models
 import pytest
 import torch
 import transformers
-from runners import TIERS, dunlin_logits
+from measures import mean_kl, perplexity
+from runners import FULL, HERE, KV_TYPES, TIERS, dunlin_logits, run
 
-CACHE = Path(__file__).resolve().parents[2] / ".deps" / "models"
-TEXT = (
-    "The dunlin is a small wading bird that breeds on the Arctic tundra and spends the winter on muddy coasts. "
-    "When a falcon appears, thousands of them rise at once and turn together, so that the flock flashes from grey "
-    "to white. Why do they never collide? Each bird watches only 6 or 7 neighbours."
-)
-
-
-def mean_kl(reference, actual):
-    assert actual.shape == reference.shape
-    p, q = (torch.tensor(rows, dtype=torch.float64).log_softmax(1) for rows in (reference, actual))
-    assert q.isfinite().all()
-    return (p.exp() * (p - q)).sum(1).mean().item()
+CACHE = HERE.parents[1] / ".deps" / "models"
+LENGTH, SLOW_LENGTH = (None, None) if FULL else (64, 16)  # tokens; lavapipe is slow on matrices and in decode
+WAYS = {tier: ("--tier", tier) for tier in TIERS} | {"decode": ("--chunk", 1)}
+SAMPLE = [("Q4_0", "subgroup"), ("Q4_0", "matrix"), ("Q4_K_M", "baseline"), ("Q4_K_M", "decode")]
+MARGIN = 1.25  # over llama.cpp's KL
 
 
 @pytest.fixture(scope="module")
@@ -31,40 +28,94 @@ def model(real_model):
 
 @pytest.fixture(scope="module")
 def ids(real_model):
-    return transformers.AutoTokenizer.from_pretrained(real_model)(TEXT)["input_ids"]
+    text = (HERE / "accuracy.txt").read_text()
+    return transformers.AutoTokenizer.from_pretrained(real_model)(text)["input_ids"][:LENGTH]
 
 
 @pytest.fixture(scope="module")
-def float_logits(model, ids):
-    return models.logits(model, ids)
+def gguf_file(real_model, model, llama_cpp):
+    """The model in F16, or in one of llama-quantize's forms."""
+
+    def made(kind):
+        path = CACHE / real_model.name / f"{kind}.gguf"  # the folder is named for the commit
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            part = path.with_suffix(".part")
+            if kind == "F16":
+                models.write_gguf(model, part, (kind,))
+            else:
+                llama_cpp.quantize(made("F16"), part, kind)
+            part.rename(path)
+        return path
+
+    return made
+
+
+@pytest.fixture(scope="module")
+def reference(model, ids, gguf_file):
+    """The logits in f32 of the model's own weights, or of those of a quantized file."""
+    return functools.cache(
+        lambda kind=None: models.logits(models.read_gguf(model, [gguf_file(kind)]) if kind else model, ids)
+    )
+
+
+def length(way):
+    return SLOW_LENGTH if way in ("matrix", "decode") else LENGTH
+
+
+# ---- Weights ----
 
 
 @pytest.mark.parametrize("tier", TIERS)
-def test_float_weights(build, real_model, ids, float_logits, tier):
-    kl = mean_kl(float_logits, dunlin_logits(build, real_model, ids, "--tier", tier))
-    print(f"BF16 weights, {len(ids)} tokens, {tier}: KL {kl:.2e}")
+def test_float_weights(build, real_model, ids, reference, tier):
+    ids = ids[: length(tier)]
+    kl = mean_kl(reference()[: len(ids)], dunlin_logits(build, real_model, ids, *WAYS[tier]))
+    print(f"BF16, {tier}, {len(ids)} tokens: KL {kl:.2e}")
     assert kl < 0.001
 
 
-@pytest.fixture(scope="module", params=["Q4_0", "Q4_K_M"])
-def quantized(request, real_model, model, ids, llama_cpp, tmp_path_factory):
-    """The file, the logits of its dequantized weights in f32, and llama.cpp's KL from those for a size of chunk."""
-    path = CACHE / real_model.name / f"{request.param}.gguf"  # the folder is named for the commit
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        [source] = models.write_gguf(model, tmp_path_factory.mktemp("real") / "F16.gguf", ("F16",))
-        llama_cpp.quantize(source, path.with_suffix(".part"), request.param)
-        path.with_suffix(".part").rename(path)
-        source.unlink()
-    reference = models.logits(models.read_gguf(model, [path]), ids)
-    return path, reference, functools.cache(lambda chunk: mean_kl(reference, llama_cpp.logits(path, ids, chunk)))
-
-
-@pytest.mark.parametrize("tier, chunk", [*((tier, None) for tier in TIERS), (None, 1)])
-def test_quantized_weights(build, ids, quantized, tier, chunk):
-    path, reference, llama_cpp_kl = quantized
-    options = ["--tier", tier] if tier else ["--chunk", chunk]
-    ours, theirs = mean_kl(reference, dunlin_logits(build, path, ids, *options)), llama_cpp_kl(chunk)
-    print(f"{path.stem}, {tier or 'decode'}: KL {ours:.2e}, llama.cpp {theirs:.2e}, ratio {ours / theirs:.2f}")
+@pytest.mark.parametrize("kind, way", list(itertools.product(("Q4_0", "Q4_K_M"), WAYS)) if FULL else SAMPLE)
+def test_quantized_weights(build, ids, gguf_file, reference, llama_cpp, kind, way):
+    path, ids = gguf_file(kind), ids[: length(way)]
+    exact = reference(kind)[: len(ids)]
+    ours = mean_kl(exact, dunlin_logits(build, path, ids, *WAYS[way]))
+    theirs = mean_kl(exact, llama_cpp.logits(path, ids, 1 if way == "decode" else None))
+    print(f"{kind}, {way}, {len(ids)} tokens: KL {ours:.2e}, llama.cpp {theirs:.2e}")
     assert theirs < 0.02, "llama.cpp reads the file differently, so it is no measure"
-    assert ours <= 1.25 * theirs
+    assert ours <= MARGIN * theirs
+
+
+# ---- KV caches ----
+
+
+def scored(name, exact, logits, ids):
+    kl = mean_kl(exact, logits)
+    print(f"{name}, {len(ids)} tokens: KL {kl:.2e}, perplexity {perplexity(logits, ids):.2f}", end=" ")
+    print(f"against {perplexity(exact, ids):.2f} in f32")
+    return kl
+
+
+@pytest.fixture(scope="module")
+def cache_kl(build, real_model, ids, reference):
+    @functools.cache
+    def measure(kind):
+        options = [*WAYS["subgroup"], "--kv", kind]
+        info = run(build / "dunlin", "info", real_model, *options, "--context", 8192).stdout
+        size = float(re.search(r"cache ([\d.]+)", info)[1]) * 1e3 / 8192
+        logits = dunlin_logits(build, real_model, ids, *options)
+        return scored(f"{kind} cache of {size:.1f} kB a token", reference(), logits, ids)
+
+    return measure
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
+def test_cache_types(ids, gguf_file, reference, llama_cpp, cache_kl, kind):
+    theirs = scored(f"llama.cpp's {kind} cache", reference(), llama_cpp.logits(gguf_file("F16"), ids, kv=kind), ids)
+    assert theirs < 0.1, "llama.cpp reads the file differently, so it is no measure"
+    assert cache_kl(kind) <= MARGIN * theirs
+
+
+@pytest.mark.skipif(not FULL, reason="DUNLIN_TEST_FULL is not 1")
+def test_more_bits_in_the_cache_are_closer(cache_kl):
+    closest, *others = sorted(KV_TYPES, key=cache_kl)
+    assert closest == "f16" and set(others[:2]) == {"q8_0", "int8"}

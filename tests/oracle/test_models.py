@@ -1,4 +1,4 @@
-"""Small random models give the logits of `transformers`: every architecture, form, tier and size of chunk.
+"""Small random models give the logits of `transformers`: every architecture, form, tier, chunk and cache.
 
 A seeded sample of the combinations runs by default, and all of them with DUNLIN_TEST_FULL=1.
 """
@@ -6,45 +6,43 @@ A seeded sample of the combinations runs by default, and all of them with DUNLIN
 import copy
 import functools
 import itertools
-import os
 import random
 
-import gguf
 import models
-import numpy as np
 import pytest
-import torch
-from runners import TIERS, dunlin_logits
+from measures import relative_rms
+from runners import FULL, KV_TYPES, TIERS, dunlin_logits
 
 # Bounds on the error of the worst position, as a share of the spread of its logits. Rounding to f16 costs 0.02% and
 # rounding to int8 in blocks of 32 costs 0.5%, at each of some twenty operands; softmax amplifies a few of them.
 F16_BOUND, INT8_BOUND = 0.005, 0.06
 
-LENGTH = 75
+LENGTH = 75  # past a page of the cache, and past LongRoPE's switch
 NARROW = [name for name in models.CONFIGS if not name.endswith("wide")]
 WIDE = [name for name in models.CONFIGS if name.endswith("wide")]
-FLOAT_FORMS = {"safetensors": ("f32", "bf16-sharded"), "gguf": ("gguf-floats", "gguf-split")}
+FLOAT_FORMS = (("f32", "bf16-sharded"), ("gguf-floats", "gguf-split"))
 MIXED_FORMS = ("gguf-mixed", "gguf-mixed-split")
 CHUNKS = (None, 13, 1)
 
 
 def error(actual, expected):
-    assert actual.shape == expected.shape and np.isfinite(actual).all()
-    return np.max(np.sqrt(np.mean((actual - expected) ** 2, axis=1)) / expected.std(axis=1))
+    return relative_rms(expected, actual).max()
 
 
-def cases(*groups, each):
-    """Each (model, form) of each group with each way to run; or a sample that gives each group `each` of them.
+def cases(*groups, chunks=CHUNKS):
+    """Each case of each group with each way to run; or a sample of one case from each group, in one way.
 
-    The sample deals from shuffled decks, so that every tier meets every size of chunk before any pair repeats.
+    Lavapipe is slow to compile the matrix tier, so a sample has it once in prefill and once in decode, and a sample of
+    two not at all. The other ways are dealt from a shuffled deck.
     """
-    ways = list(itertools.product(TIERS, CHUNKS))
-    if os.environ.get("DUNLIN_TEST_FULL") == "1":
+    ways = list(itertools.product(TIERS, chunks))
+    if FULL:
         chosen = itertools.product(itertools.chain(*groups), ways, (False, True))
     else:
-        deck = itertools.cycle(random.Random(len(groups)).sample(ways, len(ways)))
-        stored = [group[(i // 2 + turn) % len(group)] for i, group in enumerate(groups) for turn in range(each)]
-        chosen = [(case, next(deck), i % 4 == 1) for i, case in enumerate(stored)]
+        quick = [(tier, chunk) for tier, chunk in ways if tier != "matrix"]
+        random.Random(len(groups)).shuffle(quick)
+        deck = itertools.chain([("matrix", None), ("matrix", 1)] * (len(groups) > 2), itertools.cycle(quick))
+        chosen = [(group[i // 2 % len(group)], next(deck), i % 4 == 2) for i, group in enumerate(groups)]
     for case, (tier, chunk), checks in chosen:
         options = ["--tier", tier, *(["--chunk", chunk] if chunk else []), *["--checks"] * checks]
         yield pytest.param(*case, options, id="-".join(str(word).lstrip("-") for word in [*case, *options[1:]]))
@@ -66,52 +64,83 @@ def check(build, path, reference, length, options, bound):
     assert worst < bound
 
 
-FLOAT_GROUPS = [[(name, form) for form in forms] for name in NARROW for forms in FLOAT_FORMS.values()]
+# Each architecture has a group for folders and one for GGUF, and its models take turns to be the first in those.
+ARCHITECTURES = [("llama3", "llama-biased"), ("mistral",), ("phi3.5", "phi4-mini"), ("qwen2",), ("qwen3",)]
+FLOAT_GROUPS = [
+    [(name, form) for name in names[::order] for form in forms]
+    for names in ARCHITECTURES
+    for order, forms in zip((1, -1), FLOAT_FORMS, strict=True)
+]
 
 
-@pytest.mark.parametrize("name, form, options", list(cases(*FLOAT_GROUPS, each=1)))
+@pytest.mark.parametrize("name, form, options", list(cases(*FLOAT_GROUPS)))
 def test_float_weights(build, stored, name, form, options):
     check(build, *stored(name, form), LENGTH, options, F16_BOUND)
 
 
 SWITCH_GROUPS = [
-    [(name, form, length) for form in ("f32", "gguf-floats")]
-    for length in (models.SWITCH, models.SWITCH + 1)
-    for name in ("phi3.5", "phi4-mini")
+    [(name, form, length) for form in ("f32", "gguf-floats")[::order] for name in ("phi3.5", "phi4-mini")[::order]]
+    for order, length in ((1, models.SWITCH), (-1, models.SWITCH + 1))
 ]
 
 
-@pytest.mark.parametrize("name, form, length, options", list(cases(*SWITCH_GROUPS, each=2)))
+@pytest.mark.parametrize("name, form, length, options", list(cases(*SWITCH_GROUPS)))
 def test_longrope_on_each_side_of_its_switch(build, stored, name, form, length, options):
     check(build, *stored(name, form), length, options, F16_BOUND)
 
 
-QUANTIZED_GROUPS = [[(name, form)] for name in WIDE for form in MIXED_FORMS]
-QUANTIZED_GROUPS += [[(name, f"gguf-{kind}") for name in WIDE] for kind in models.BLOCKS]
+QUANTIZED_FORMS = (*MIXED_FORMS, *(f"gguf-{kind}" for kind in models.BLOCKS))
+QUANTIZED_GROUPS = [[(name, form) for name in WIDE] for form in QUANTIZED_FORMS]
 
 
-@pytest.mark.parametrize("name, form, options", list(cases(*QUANTIZED_GROUPS, each=1)))
+@pytest.mark.parametrize("name, form, options", list(cases(*QUANTIZED_GROUPS)))
 def test_quantized_weights(build, stored, name, form, options):
     check(build, *stored(name, form), LENGTH, options, INT8_BOUND)
 
 
 def rounded(model, kind, chosen):
-    model, kind = copy.deepcopy(model), gguf.GGMLQuantizationType[kind.upper()]
+    model = copy.deepcopy(model)
     for key, weight in model.named_parameters():
         if weight.ndim == 2 and chosen(key):
-            weight.data = torch.tensor(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
+            weight.data = models.rounded(weight, kind)
     return model
 
 
-AT_LOAD_GROUPS = [[(name, kind) for name in ("qwen2", "phi4-mini")] for kind in ("q4_0", "q8_0")]
+AT_LOAD_GROUPS = [[("phi4-mini", "q4_0"), ("qwen2", "q4_0")], [("qwen2", "q8_0"), ("phi4-mini", "q8_0")]]
 
 
-@pytest.mark.parametrize("name, kind, options", list(cases(*AT_LOAD_GROUPS, each=2)))
+@pytest.mark.parametrize("name, kind, options", list(cases(*AT_LOAD_GROUPS)))
 def test_quantizing_at_load(build, tmp_path, name, kind, options):
     # The embedding and the head are stored already rounded, so the engine is free to keep them at more bits.
     model = rounded(models.make(name), kind, lambda key: ".layers." not in key)
     models.write_safetensors(model, tmp_path)
     check(build, tmp_path, rounded(model, kind, lambda key: True), LENGTH, [*options, "--quant", kind], INT8_BOUND)
+
+
+# The GGUF type of as many bits, whose error a cache type must come near. Scales for a whole head cost about a fifth more.
+LIKE = {"f16": "F16", "q8_0": "Q8_0", "int8": "Q8_0", "q4_0": "Q4_0", "turbo4": "Q4_0"}
+HEADS = ("llama3", "llama-biased", "mistral", "qwen3")  # of 64, 80, 96 and 128 channels
+
+
+def cache_groups():
+    """Every pairing of types; or a sample with each type for keys and for values, and one group for each way to run."""
+    pairings = list(itertools.product(KV_TYPES, repeat=2))
+    if not FULL:
+        order = random.Random(1).sample(KV_TYPES, len(KV_TYPES))
+        pairings = [*zip(order, order[1:] + order[:1], strict=True), ("q8_0", "q8_0")]
+    return [[(name, *pairing)] for name, pairing in zip(itertools.cycle(HEADS), pairings)]
+
+
+@pytest.mark.parametrize("name, keys, values, options", list(cases(*cache_groups(), chunks=(None, 1))))
+def test_cache_types(build, stored, name, keys, values, options):
+    path, reference = stored(name, "f32")
+    ids = models.token_ids(reference, LENGTH)
+    exact = models.logits(reference, ids)
+    like = relative_rms(exact, models.logits(reference, ids, cache=models.RoundingCache(LIKE[keys], LIKE[values])))
+    ours = relative_rms(exact, dunlin_logits(build, path, ids, *options, "--kv", f"{keys},{values}"))
+    print(f"mean error {ours.mean():.5f} and {like.mean():.5f}, worst {ours.max():.5f} and {like.max():.5f}")
+    assert 0.5 * like.mean() < ours.mean() < 1.5 * like.mean() + F16_BOUND / 2
+    assert ours.max() < 2 * like.max() + F16_BOUND
 
 
 def test_one_token(build, stored):
