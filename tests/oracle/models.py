@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
+from transformers.initialization import no_init_weights
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -71,7 +72,9 @@ def make(name, **changes):
     """The model CONFIGS[name] in f32. Every part of it moves the logits, whose spread is about 1."""
     settings = copy.deepcopy(_COMMON | CONFIGS[name] | changes)
     config = transformers.AutoConfig.for_model(settings.pop("model_type"), **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+    with no_init_weights():
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+    model.tie_weights()
     random = torch.Generator().manual_seed(1)
     for key, weight in model.requires_grad_(False).named_parameters():
         if weight.ndim == 2:
