@@ -122,7 +122,7 @@ def main() -> None:
             write(MODELS[name], path)
         for run in MODELS[name].runs:
             print(f"\n{name} {run}", flush=True)
-            if subprocess.run([args.dunlin, "bench", path, *run.split()]).returncode:
+            if subprocess.run([args.dunlin, "bench", path, *run.split()], check=False).returncode:
                 raise SystemExit(1)
 
 

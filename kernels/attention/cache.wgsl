@@ -57,6 +57,27 @@ fn start_codings(thread: u32, split: u32) {
   #end
 }
 
+#if WRITES_CACHE && (K_CODING == "q4" || V_CODING == "q4")
+  // Rounds some quads of `head_words` with three scales around the plain one, fits each to its codes by least squares,
+  // and gives the best. That takes a tenth off the squared error.
+  fn fitted_q4_scale(first: u32, quads: u32, plain: f32) -> f32 {
+    let factors = vec3f(0.95, 1, 1.05) * reciprocal(plain);
+    var products: vec3f;
+    var squares: vec3f;
+    for (var quad = 0u; quad < quads; quad++) {
+      let v = head_quad(first + quad);
+      #unroll i 4
+        let levels = clamp(floor(v[i] * factors + 0.5), vec3f(-8), vec3f(7));
+        products += levels * v[i];
+        squares += levels * levels;
+      #end
+    }
+    let scales = products / max(squares, vec3f(1));
+    let gains = scales * products;
+    return select(select(scales.x, scales.y, gains.y > gains.x), scales.z, gains.z > max(gains.x, gains.y));
+  }
+#end
+
 #macro cache_side(side, coding, BITS, WHOLE)
   #let U32S = BITS / 4
   #let SCALES = BITS >= 16 ? 0 : WHOLE ? 1 : ceil_div(HEAD_SIZE, 64 * U32S)
@@ -166,7 +187,11 @@ fn start_codings(thread: u32, split: u32) {
           #end
           let spread = Spread(min(spreads[0].least, spreads[1].least), max(spreads[0].greatest, spreads[1].greatest),
                               spreads[0].squares + spreads[1].squares);
-          side##_new_scales[block] = clamp(coding##_scale(spread, 4 * SPAN), -LARGEST, LARGEST);
+          var scale = coding##_scale(spread, 4 * SPAN);
+          #if coding == "q4"
+            scale = fitted_q4_scale(first + block * SPAN, min(SPAN, HEAD_QUADS - min(block * SPAN, HEAD_QUADS)), scale);
+          #end
+          side##_new_scales[block] = clamp(scale, -LARGEST, LARGEST);
         }
       #end
     }

@@ -144,6 +144,12 @@ static double least_error(const dn_kv_type *type, double value) {
   return least;
 }
 
+static double squared_error(const dn_kv_type *type, const double *values, uint32_t count, double scale) {
+  double sum = 0;
+  for (uint32_t i = 0; i < count; i++) sum += pow(scale * least_error(type, values[i] / scale), 2);
+  return sum;
+}
+
 void dn_cached_head(const dn_kv_type *type, uint32_t size, const uint8_t *page, uint32_t token, const double *ideal,
                     dn_rounded *out) {
   size_t bits = type->bits, stride = DN_PAGE_TOKENS * bits; // an element of eight channels has as many bytes
@@ -154,6 +160,11 @@ void dn_cached_head(const dn_kv_type *type, uint32_t size, const uint8_t *page, 
     size_t at = 2 * (size_t)(first / 32);
     double scale = bits >= 16 ? 1 : type->whole ? float_at(scales) : half_at(scales + at / bits * stride + at % bits);
     double best = bits >= 16 ? 1 : ideal_scale(type, ideal + first, count);
+    // A q4 scale is fitted: any will do that loses no more than the plain one, f16's rounding aside. Codes are chosen
+    // before that rounding, which moves a value by up to 8 / 2048 of a step.
+    bool fitted = strcmp(type->coding, "q4") == 0 && squared_error(type, ideal + first, count, scale) <=
+                                                         1.01 * squared_error(type, ideal + first, count, best);
+    if (fitted) best = scale;
     for (uint32_t i = first; i < first + count; i++) {
       const uint8_t *octet = data + i / 8 * stride;
       size_t j = i % 8;
@@ -164,7 +175,7 @@ void dn_cached_head(const dn_kv_type *type, uint32_t size, const uint8_t *page, 
       }
       double value =
           bits == 16 ? half_at(octet + 2 * j) : level(type, bits == 8 ? octet[j] : octet[j % 4] >> j / 4 * 4 & 15);
-      double step = bits == 16 ? 0x1p-24 : fabs(best) * (least_error(type, ideal[i] / best) + 0.001);
+      double step = bits == 16 ? 0x1p-24 : fabs(best) * (least_error(type, ideal[i] / best) + (fitted ? 0.008 : 0.001));
       out[i] = (dn_rounded){value * scale, step + fabs(value * scale) / 1024};
     }
   }
