@@ -11,7 +11,7 @@ struct dn_kernel {
   dn_str key; // its constants, then its file
   dn_pipeline *pipeline;
   uint32_t binding_count;
-  const char *bindings[DN_MAX_BINDINGS];
+  char bindings[DN_MAX_BINDINGS][DN_MAX_NAME];
 };
 
 void dn_ops_start(dn_ops *ops, dn_gpu *gpu, const dn_caps *caps) { *ops = (dn_ops){gpu, *caps, dn_tuning_for(caps)}; }
@@ -88,8 +88,7 @@ static bool compile(dn_ops *ops, struct dn_kernel *kernel, const char *file, con
   if (!ops->gpu) return true;
   uint32_t writable = 0;
   for (uint32_t i = 0; i < shader->binding_count; i++) {
-    const char *name = shader->bindings[i].name;
-    if (!(kernel->bindings[i] = dn_arena_copy(&ops->arena, name, strlen(name)))) return dn_out_of_memory(&ops->failure);
+    memcpy(kernel->bindings[i], shader->bindings[i].name, sizeof *kernel->bindings);
     writable |= (uint32_t)shader->bindings[i].writable << i;
   }
   kernel->binding_count = shader->binding_count;
@@ -134,6 +133,7 @@ static void record(dn_plan *plan, const char *file, dn_launch launch) {
 }
 
 void dn_plan_add(dn_plan *plan, const char *kernel, dn_launch launch) {
+  launch.when |= plan->when;
   if ((plan->ops->gpu || plan->ops->shaders.receive) && dn_ops_check(plan->ops, NULL)) record(plan, kernel, launch);
   dn_buf_truncate(&plan->constants, 0);
   plan->offered_count = 0;
