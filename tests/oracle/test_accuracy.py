@@ -112,7 +112,7 @@ def cache_kl(build, real_model, ids, reference):
 def test_cache_types(ids, gguf_file, reference, llama_cpp, cache_kl, kind):
     theirs = scored(f"llama.cpp's {kind} cache", reference(), llama_cpp.logits(gguf_file("F16"), ids, kv=kind), ids)
     assert theirs < 0.1, "llama.cpp reads the file differently, so it is no measure"
-    assert cache_kl(kind) <= MARGIN * theirs
+    assert cache_kl(kind) <= theirs
 
 
 @pytest.mark.skipif(not FULL, reason="DUNLIN_TEST_FULL is not 1")
