@@ -50,7 +50,7 @@ void dn_gpu_take_limits(dn_caps *caps, const WGPULimits *limits) {
 void dn_gpu_describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps) {
   WGPUAdapterPropertiesSubgroupMatrixConfigs matrices = WGPU_ADAPTER_PROPERTIES_SUBGROUP_MATRIX_CONFIGS_INIT;
   WGPUAdapterPropertiesMemoryHeaps heaps = WGPU_ADAPTER_PROPERTIES_MEMORY_HEAPS_INIT;
-  WGPUAdapterInfo info = {0};
+  WGPUAdapterInfo info = {.adapterType = WGPUAdapterType_Unknown};
   if (wgpuAdapterHasFeature(adapter, WGPUFeatureName_ChromiumExperimentalSubgroupMatrix))
     info.nextInChain = &matrices.chain;
   if (wgpuAdapterHasFeature(adapter, WGPUFeatureName_AdapterPropertiesMemoryHeaps)) {
