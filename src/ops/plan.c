@@ -86,13 +86,10 @@ static bool compile(dn_ops *ops, struct dn_kernel *kernel, const char *file, con
     return dn_fail(&ops->failure, DUNLIN_ERROR_GPU, "%s has too many buffers", file);
   if (ops->shaders.receive) ops->shaders.receive(ops->shaders.user, file, kernel->key.data, shader->text.data);
   if (!ops->gpu) return true;
-  uint32_t writable = 0;
-  for (uint32_t i = 0; i < shader->binding_count; i++) {
+  for (uint32_t i = 0; i < shader->binding_count; i++)
     memcpy(kernel->bindings[i], shader->bindings[i].name, sizeof *kernel->bindings);
-    writable |= (uint32_t)shader->bindings[i].writable << i;
-  }
   kernel->binding_count = shader->binding_count;
-  kernel->pipeline = dn_gpu_pipeline(ops->gpu, file, shader->text.data, shader->binding_count, writable);
+  kernel->pipeline = dn_gpu_pipeline(ops->gpu, file, shader->text.data, shader->binding_count, shader->writable);
   if (dn_gpu_check(ops->gpu, &ops->failure)) return true;
   dn_shader_locate(shader, &ops->failure);
   return false;

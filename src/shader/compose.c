@@ -218,7 +218,7 @@ static bool bind(composer *c, dn_str declaration, bool writable, dn_origin origi
   substitute(c, (dn_str){declaration.data, DN_MIN(strcspn(declaration.data, ":"), declaration.size)}, &name);
   (void)snprintf(shader->bindings[shader->binding_count].name, sizeof shader->bindings->name, "%.*s", QUOTE(name));
   dn_buf_free(&name);
-  shader->bindings[shader->binding_count].writable = writable;
+  shader->writable |= (uint32_t)writable << shader->binding_count;
   dn_buf_printf(&shader->text, "@group(0) @binding(%u) var<storage, %s> ", shader->binding_count++,
                 writable ? "read_write" : "read");
   emit(c, declaration, origin);

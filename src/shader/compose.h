@@ -39,9 +39,9 @@ typedef struct {
   dn_buf origins; // a dn_origin for each line of the text
   struct {
     char name[DN_MAX_NAME];
-    bool writable;
   } bindings[16];
   uint32_t binding_count;
+  uint32_t writable; // a bit for each binding
 } dn_shader;
 
 // `constants` is "NAME=value NAME=value". Free the shader whether or not it succeeds.

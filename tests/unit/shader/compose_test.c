@@ -115,7 +115,7 @@ static void buffers_are_numbered_and_named(void **state) {
   assert_int_equal(shader.binding_count, 2);
   assert_string_equal(shader.bindings[0].name, "input");
   assert_string_equal(shader.bindings[1].name, "k_cache");
-  assert_true(!shader.bindings[0].writable && shader.bindings[1].writable);
+  assert_int_equal(shader.writable, 1 << 1);
   dn_shader_free(&shader);
 }
 
