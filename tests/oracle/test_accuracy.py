@@ -1,6 +1,7 @@
 """On the real model, dunlin's distributions stay close to those of `transformers` in f32. Run with -s for figures.
 
 By default a sample of the combinations runs on the start of the text, and with DUNLIN_TEST_FULL=1 all on the whole.
+The caches always get the whole text, since on its start alone chance outweighs their differences.
 """
 
 import functools
@@ -27,9 +28,14 @@ def model(real_model):
 
 
 @pytest.fixture(scope="module")
-def ids(real_model):
+def all_ids(real_model):
     text = (HERE / "accuracy.txt").read_text()
-    return transformers.AutoTokenizer.from_pretrained(real_model)(text)["input_ids"][:LENGTH]
+    return transformers.AutoTokenizer.from_pretrained(real_model)(text)["input_ids"]
+
+
+@pytest.fixture(scope="module")
+def ids(all_ids):
+    return all_ids[:LENGTH]
 
 
 @pytest.fixture(scope="module")
@@ -96,21 +102,27 @@ def scored(name, exact, logits, ids):
 
 
 @pytest.fixture(scope="module")
-def cache_kl(build, real_model, ids, reference):
+def exact(model, all_ids):
+    return models.logits(model, all_ids)
+
+
+@pytest.fixture(scope="module")
+def cache_kl(build, real_model, all_ids, exact):
     @functools.cache
     def measure(kind):
         options = [*WAYS["subgroup"], "--kv", kind]
         info = run(build / "dunlin", "info", real_model, *options, "--context", 8192).stdout
         size = float(re.search(r"cache ([\d.]+)", info)[1]) * 1e3 / 8192
-        logits = dunlin_logits(build, real_model, ids, *options)
-        return scored(f"{kind} cache of {size:.1f} kB a token", reference(), logits, ids)
+        logits = dunlin_logits(build, real_model, all_ids, *options)
+        return scored(f"{kind} cache of {size:.1f} kB a token", exact, logits, all_ids)
 
     return measure
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
-def test_cache_types(ids, gguf_file, reference, llama_cpp, cache_kl, kind):
-    theirs = scored(f"llama.cpp's {kind} cache", reference(), llama_cpp.logits(gguf_file("F16"), ids, kv=kind), ids)
+def test_cache_types(all_ids, gguf_file, exact, llama_cpp, cache_kl, kind):
+    logits = llama_cpp.logits(gguf_file("F16"), all_ids, kv=kind)
+    theirs = scored(f"llama.cpp's {kind} cache", exact, logits, all_ids)
     assert theirs < 0.1, "llama.cpp reads the file differently, so it is no measure"
     assert cache_kl(kind) <= theirs
 
