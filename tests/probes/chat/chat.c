@@ -5,19 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../input.h"
 #include "chat/chat.h"
-
-static dn_str string_of(yyjson_val *object, const char *key) {
-  yyjson_val *value = yyjson_obj_get(object, key);
-  return (dn_str){yyjson_get_str(value), yyjson_get_len(value)};
-}
-
-static dn_str read_all(FILE *file, dn_buf *buf) {
-  char block[65536];
-  while (file && !feof(file) && !ferror(file)) dn_buf_add(buf, block, fread(block, 1, sizeof block, file));
-  if (file) (void)fclose(file);
-  return (dn_str){buf->data, buf->size};
-}
 
 static bool render(const dn_chat_template *chat, yyjson_val *variables, yyjson_mut_doc *doc, dunlin_error *err) {
   dn_chat_text out = {0};

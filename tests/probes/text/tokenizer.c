@@ -14,15 +14,8 @@
 #include <time.h>
 #include <yyjson.h>
 
+#include "../input.h"
 #include "text/tokenizer.h"
-
-static dn_str read_all(FILE *file, dn_buf *buf) {
-  if (!file) abort();
-  char block[65536];
-  while (!feof(file) && !ferror(file)) dn_buf_add(buf, block, fread(block, 1, sizeof block, file));
-  if (fclose(file) || buf->failed) abort();
-  return (dn_str){buf->data, buf->size};
-}
 
 static void print_string(const char *text, size_t size) {
   putchar('"');

@@ -1,0 +1,22 @@
+// How the probes read their cases.
+#pragma once
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <yyjson.h>
+
+#include "base/base.h"
+
+// Reads a file to its end into `buf`, and closes it. A file that did not open ends the probe.
+static inline dn_str read_all(FILE *file, dn_buf *buf) {
+  char block[65536];
+  if (!file) abort();
+  while (!feof(file) && !ferror(file)) dn_buf_add(buf, block, fread(block, 1, sizeof block, file));
+  if (fclose(file) || buf->failed) abort();
+  return (dn_str){buf->data, buf->size};
+}
+
+static inline dn_str string_of(yyjson_val *object, const char *key) {
+  yyjson_val *value = yyjson_obj_get(object, key);
+  return (dn_str){yyjson_get_str(value), yyjson_get_len(value)};
+}
