@@ -73,3 +73,4 @@ $(VENV)/tests $(VENV)/tools: $(VENV)/%: %/requirements.txt | $(VENV)/bin/uv
 	@touch $@
 
 -include js/web.mk
+-include tests/fuzz/fuzz.mk

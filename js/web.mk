@@ -126,7 +126,7 @@ $(WEB_SOURCES)/utf8proc:
 	tools/setup-web.sh $(WEB_SOURCES) sources
 
 $(WEB)/clang/ready:
-	tools/setup-web.sh $(@D) clang lld wasi-libc libclang-rt-dev-wasm32
+	tools/setup-web.sh $(@D) clang lld wasi-libc libclang-rt-dev-wasm32 libclang-rt-dev
 	@touch $@
 
 $(WEB)/chromium/ready:
