@@ -2,9 +2,9 @@
 #pragma once
 
 #include <math.h>
-#include <yyjson.h>
 
 #include "format/gguf.h"
+#include "format/json.h"
 
 // What GGUF and `transformers` call one thing. NULL: that form does not have it.
 typedef struct {
@@ -36,7 +36,3 @@ void dn_settings_refuse(const dn_settings *s, const dn_name *keys, size_t count)
 
 // Parses a JSON object as Python writes one. Release it with yyjson_doc_free.
 yyjson_doc *dn_json_parse(dn_str text, dunlin_error *err);
-
-static inline dn_str dn_json_text(yyjson_val *value) {
-  return yyjson_is_str(value) ? (dn_str){yyjson_get_str(value), yyjson_get_len(value)} : (dn_str){"", 0};
-}

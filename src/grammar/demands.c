@@ -246,8 +246,8 @@ static bool within_limits(const dn_demands *d, yyjson_val *value) {
   }
   size_t length = 0;
   dn_str text = dn_json_text(value);
-  for (size_t i = 0; text.data && i < text.size; i++) length += (text.data[i] & 0xc0) != 0x80;
-  return !text.data ||
+  for (size_t i = 0; i < text.size; i++) length += (text.data[i] & 0xc0) != 0x80;
+  return !yyjson_is_str(value) ||
          (length >= dn_count_limit(d, "minLength", false) && length <= dn_count_limit(d, "maxLength", true));
 }
 

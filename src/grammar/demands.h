@@ -2,8 +2,7 @@
 // list, and so does each branch of an "anyOf" in turn, so every keyword is read in one way wherever it stands.
 #pragma once
 
-#include <yyjson.h>
-
+#include "format/json.h"
 #include "grammar/grammar.h"
 
 typedef enum {
@@ -48,9 +47,6 @@ static inline yyjson_val *dn_keyword(const dn_demands *d, const char *keyword) {
   return dn_next_keyword(d, keyword, &(uint32_t){0});
 }
 
-static inline dn_str dn_json_text(yyjson_val *string) {
-  return (dn_str){yyjson_get_str(string), yyjson_get_len(string)};
-}
 unsigned dn_json_type_of(yyjson_val *value);
 
 // The tightest of the keywords for one end of a range: "minLength", ..., and the four for numbers.

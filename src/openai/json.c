@@ -63,8 +63,8 @@ bool dn_need(const dn_field *field, yyjson_type type) {
 bool dn_has(const dn_field *field, yyjson_type type) { return field->value && dn_need(field, type); }
 
 dn_str dn_need_text(const dn_field *field) {
-  if (!dn_need(field, YYJSON_TYPE_STR)) return dn_str_of("");
-  return (dn_str){yyjson_get_str(field->value), yyjson_get_len(field->value)};
+  dn_need(field, YYJSON_TYPE_STR);
+  return dn_json_text(field->value);
 }
 
 bool dn_get_flag(const dn_field *object, const char *key, bool fallback) {

@@ -1,9 +1,7 @@
 // Reading a request's fields, with errors that name them, and writing JSON text.
 #pragma once
 
-#include <yyjson.h>
-
-#include "base/base.h"
+#include "format/json.h"
 
 enum { DN_MAX_PATH = 96 };
 

@@ -78,10 +78,6 @@ static bool begin_call(dn_parser *p, dn_str name, dn_str arguments, dn_parser_st
   return false;
 }
 
-static dn_str text_of(yyjson_val *value) {
-  return yyjson_is_str(value) ? (dn_str){yyjson_get_str(value), yyjson_get_len(value)} : dn_str_of("");
-}
-
 // Reads the held object as a call. One that is `open` has just begun an inner object, and is closed for the reading: if
 // it has its name by then and that object is its arguments, these can stream.
 static bool read_call(dn_parser *p, bool open) {
@@ -92,7 +88,7 @@ static bool read_call(dn_parser *p, bool open) {
   if (open && !p->held.failed) dn_buf_truncate(&p->held, p->held.size - 2);
   yyjson_val *call = yyjson_doc_get_root(doc), *arguments = yyjson_obj_get(call, "arguments");
   if (!arguments) arguments = yyjson_obj_get(call, "parameters");
-  dn_str name = text_of(yyjson_obj_get(call, "name"));
+  dn_str name = dn_json_text(yyjson_obj_get(call, "name"));
   dn_buf json = {0};
   if (yyjson_is_obj(arguments))
     dn_put_value(&json, arguments);

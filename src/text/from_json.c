@@ -1,6 +1,5 @@
 // Reads a tokenizer from tokenizer.json, as the `tokenizers` package writes it, and from tokenizer_config.json.
-#include <yyjson.h>
-
+#include "format/json.h"
 #include "text/pipeline.h"
 
 #define MAX_NESTING 8     // of sequences of steps
@@ -17,10 +16,6 @@ typedef struct {
 // yyjson's accessors take NULL and values of the wrong type, and give NULL, 0 or false.
 static yyjson_val *get(yyjson_val *object, const char *key) { return yyjson_obj_get(object, key); }
 static bool is_set(yyjson_val *value) { return value && !yyjson_is_null(value); }
-
-static dn_str text_of(yyjson_val *value) {
-  return yyjson_is_str(value) ? (dn_str){yyjson_get_str(value), yyjson_get_len(value)} : dn_str_of("");
-}
 
 static bool field_is(yyjson_val *object, const char *key, const char *text) {
   return yyjson_equals_str(get(object, key), text);
@@ -57,7 +52,7 @@ static bool read_steps(reader *r, yyjson_val *step, const char *list, step_fn re
 
 static bool read_normalizer(reader *r, yyjson_val *step) {
   dn_tokenizer *t = r->t;
-  dn_str type = text_of(get(step, "type"));
+  dn_str type = dn_json_text(get(step, "type"));
   if (dn_str_is(type, "NFC")) return t->nfc = true;
   if (dn_str_is(type, "Prepend") && field_is(step, "prepend", DN_SPACE_MARK) && !t->prepend_space)
     return t->prepend_space = true;
@@ -76,9 +71,9 @@ static bool read_split(reader *r, yyjson_val *step) {
   yyjson_val *pattern = get(get(step, "pattern"), "Regex");
   bool matches = field_is(step, "behavior", "Removed") && flag(step, "invert", false);
   if (!matches && !field_is(step, "behavior", "Isolated"))
-    return unsupported(r, "Split behavior", text_of(get(step, "behavior")), "");
+    return unsupported(r, "Split behavior", dn_json_text(get(step, "behavior")), "");
   if (!yyjson_is_str(pattern)) return unsupported(r, "pre-tokenizer", dn_str_of("Split"), " without a Regex");
-  return dn_splitter_add(&r->t->splitter, text_of(pattern), matches ? DN_SPLIT_MATCHES : DN_SPLIT_ISOLATE, r->err);
+  return dn_splitter_add(&r->t->splitter, dn_json_text(pattern), matches ? DN_SPLIT_MATCHES : DN_SPLIT_ISOLATE, r->err);
 }
 
 static bool read_byte_level(reader *r, yyjson_val *step) {
@@ -103,12 +98,12 @@ static bool read_metaspace(reader *r, yyjson_val *step) {
   else if (!scheme || yyjson_equals_str(scheme, "always"))
     r->t->prefix = DN_PREFIX_ALWAYS;
   else
-    return unsupported(r, "prepend_scheme", text_of(scheme), "");
+    return unsupported(r, "prepend_scheme", dn_json_text(scheme), "");
   return !flag(step, "split", true) || add_split(r, DN_SPACE_MARK "[^" DN_SPACE_MARK "]*");
 }
 
 static bool read_pre_tokenizer(reader *r, yyjson_val *step) {
-  dn_str type = text_of(get(step, "type"));
+  dn_str type = dn_json_text(get(step, "type"));
   if (r->byte_level || r->metaspace) return unsupported(r, "pre-tokenizer", type, " after ByteLevel or Metaspace");
   if (dn_str_is(type, "Split")) return read_split(r, step);
   if (dn_str_is(type, "Digits")) return add_split(r, flag(step, "individual_digits", false) ? "\\p{N}" : "\\p{N}+");
@@ -119,13 +114,13 @@ static bool read_pre_tokenizer(reader *r, yyjson_val *step) {
 
 // The tokens that a part of a post-processor's template stands for.
 static yyjson_val *tokens_of(yyjson_val *step, yyjson_val *part) {
-  dn_str name = text_of(get(part, "id"));
+  dn_str name = dn_json_text(get(part, "id"));
   return get(yyjson_obj_getn(get(step, "special_tokens"), name.data, name.size), "tokens");
 }
 
 // A token that the template puts after the text is only noted: a prompt is there to be continued.
 static bool read_post_processor(reader *r, yyjson_val *step) {
-  dn_str type = text_of(get(step, "type"));
+  dn_str type = dn_json_text(get(step, "type"));
   if (dn_str_is(type, "ByteLevel")) return true; // it only trims offsets
   if (!dn_str_is(type, "TemplateProcessing")) return unsupported(r, "post-processor", type, "");
   yyjson_arr_iter parts = yyjson_arr_iter_with(get(step, "single"));
@@ -133,9 +128,10 @@ static bool read_post_processor(reader *r, yyjson_val *step) {
     yyjson_val *tokens = tokens_of(step, part);
     if (r->first_token.size || yyjson_arr_size(tokens) != 1)
       return unsupported(r, "post-processor", type, " unless it puts at most one token before the text");
-    r->first_token = text_of(yyjson_arr_get_first(tokens));
+    r->first_token = dn_json_text(yyjson_arr_get_first(tokens));
   }
-  r->last_token = text_of(yyjson_arr_get_first(tokens_of(step, get(yyjson_arr_iter_next(&parts), "SpecialToken"))));
+  r->last_token =
+      dn_json_text(yyjson_arr_get_first(tokens_of(step, get(yyjson_arr_iter_next(&parts), "SpecialToken"))));
   return true;
 }
 
@@ -144,10 +140,10 @@ static bool read_pipeline(reader *r, yyjson_val *root) {
   if (!yyjson_is_obj(model)) return malformed(r, "there is no model");
   // Early files, GPT-2's among them, give no type.
   if (type ? !yyjson_equals_str(type, "BPE") : !get(model, "merges"))
-    return unsupported(r, "model", type ? text_of(type) : dn_str_of("WordPiece or Unigram"), "");
+    return unsupported(r, "model", type ? dn_json_text(type) : dn_str_of("WordPiece or Unigram"), "");
   static const char *const options[] = {"dropout", "continuing_subword_prefix", "end_of_word_suffix"};
   for (size_t i = 0; i < DN_COUNT(options); i++)
-    if (yyjson_get_num(get(model, options[i])) != 0 || text_of(get(model, options[i])).size)
+    if (yyjson_get_num(get(model, options[i])) != 0 || dn_json_text(get(model, options[i])).size)
       return unsupported(r, "BPE option", dn_str_of(options[i]), "");
 
   if (!read_steps(r, get(root, "normalizer"), "normalizers", read_normalizer, 0) ||
@@ -184,7 +180,7 @@ static bool list_added_tokens(reader *r, yyjson_val *root, yyjson_val *config, d
     dn_buf_add(entries, &(entry){id_of(get(token, "id")), token}, sizeof(entry));
   yyjson_obj_iter configured = yyjson_obj_iter_with(get(config, "added_tokens_decoder"));
   for (yyjson_val *key; (key = yyjson_obj_iter_next(&configured));)
-    dn_buf_add(entries, &(entry){id_of_key(text_of(key)), yyjson_obj_iter_get_val(key), true}, sizeof(entry));
+    dn_buf_add(entries, &(entry){id_of_key(dn_json_text(key)), yyjson_obj_iter_get_val(key), true}, sizeof(entry));
   return !entries->failed || dn_out_of_memory(r->err);
 }
 
@@ -205,20 +201,20 @@ static bool read_vocab(reader *r, yyjson_val *model, entry *added, size_t added_
   size_t listed = yyjson_obj_size(ids) + added_count, i, size;
   uint64_t count = 0;
   yyjson_obj_foreach(ids, i, size, key, id) {
-    if (!count_id(r, id_of(id), text_of(key), listed, &count)) return false;
+    if (!count_id(r, id_of(id), dn_json_text(key), listed, &count)) return false;
   }
   for (i = 0; i < added_count; i++)
-    if (!count_id(r, added[i].id, text_of(get(added[i].fields, "content")), listed, &count)) return false;
+    if (!count_id(r, added[i].id, dn_json_text(get(added[i].fields, "content")), listed, &count)) return false;
   if (!dn_vocab_init(vocab, r->byte_level, count, r->err)) return false;
 
   bool byte_fallback = flag(model, "byte_fallback", false) && !r->byte_level;
   yyjson_obj_foreach(ids, i, size, key, id) {
-    dn_token_kind kind = byte_fallback && dn_spelled_byte(text_of(key)) >= 0 ? DN_TOKEN_BYTE : DN_TOKEN_NORMAL;
-    if (!dn_vocab_define(vocab, (uint32_t)id_of(id), text_of(key), kind, r->err)) return false;
+    dn_token_kind kind = byte_fallback && dn_spelled_byte(dn_json_text(key)) >= 0 ? DN_TOKEN_BYTE : DN_TOKEN_NORMAL;
+    if (!dn_vocab_define(vocab, (uint32_t)id_of(id), dn_json_text(key), kind, r->err)) return false;
   }
   for (i = 0; i < added_count; i++) {
     entry *e = &added[i];
-    dn_str content = text_of(get(e->fields, "content"));
+    dn_str content = dn_json_text(get(e->fields, "content"));
     if (!content.size) return malformed(r, "an added token has no content");
     if (e->from_config && (vocab->tokens[e->id].spelling_size || dn_vocab_find(vocab, content) != DN_NO_TOKEN))
       e->fields = NULL;
@@ -237,9 +233,9 @@ static bool read_merges(reader *r, yyjson_val *model) {
   if (!dn_bpe_init_merges(bpe, yyjson_arr_size(merges), r->err)) return false;
   yyjson_arr_iter all = yyjson_arr_iter_with(merges);
   for (yyjson_val *merge; (merge = yyjson_arr_iter_next(&all));) {
-    dn_str left = text_of(yyjson_arr_get(merge, 0)), right = text_of(yyjson_arr_get(merge, 1));
+    dn_str left = dn_json_text(yyjson_arr_get(merge, 0)), right = dn_json_text(yyjson_arr_get(merge, 1));
     if (!(yyjson_arr_size(merge) == 2 ? dn_bpe_add_merge(bpe, &r->t->vocab, left, right, r->err)
-                                      : dn_bpe_add_merge_line(bpe, &r->t->vocab, text_of(merge), r->err)))
+                                      : dn_bpe_add_merge_line(bpe, &r->t->vocab, dn_json_text(merge), r->err)))
       return false;
   }
   return true;
@@ -255,7 +251,7 @@ static bool find_named(reader *r, const char *role, dn_str name, uint32_t *id) {
 // A token is named by its text, or by an object with its "content".
 static bool find_field(reader *r, yyjson_val *object, const char *key, uint32_t *id) {
   yyjson_val *value = get(object, key);
-  return find_named(r, key, text_of(yyjson_is_obj(value) ? get(value, "content") : value), id);
+  return find_named(r, key, dn_json_text(yyjson_is_obj(value) ? get(value, "content") : value), id);
 }
 
 static bool read_special_ids(reader *r, yyjson_val *model, yyjson_val *config) {

@@ -3,9 +3,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <yyjson.h>
 
-#include "base/base.h"
+#include "format/json.h"
 
 // Reads a file to its end into `buf`, and closes it. A file that did not open ends the probe.
 static inline dn_str read_all(FILE *file, dn_buf *buf) {
@@ -17,6 +16,5 @@ static inline dn_str read_all(FILE *file, dn_buf *buf) {
 }
 
 static inline dn_str string_of(yyjson_val *object, const char *key) {
-  yyjson_val *value = yyjson_obj_get(object, key);
-  return (dn_str){yyjson_get_str(value), yyjson_get_len(value)};
+  return dn_json_text(yyjson_obj_get(object, key));
 }

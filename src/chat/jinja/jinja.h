@@ -5,9 +5,7 @@
 // loop ends, so look at `failed` once.
 #pragma once
 
-#include <yyjson.h>
-
-#include "base/base.h"
+#include "format/json.h"
 
 // A template comes from a stranger, so its work is metered. A step is one node of the template or a few bytes read.
 // The input is what jj_input_text and jj_from_json have taken in.

@@ -143,7 +143,7 @@ jj_value jj_number_from_json(yyjson_val *json) {
 }
 
 jj_value jj_from_json(jj *j, yyjson_val *json) {
-  if (yyjson_is_str(json)) return jj_input_text(j, (dn_str){yyjson_get_str(json), yyjson_get_len(json)});
+  if (yyjson_is_str(json)) return jj_input_text(j, dn_json_text(json));
   j->input_bytes += INPUT_BYTES_PER_VALUE;
   if (yyjson_is_bool(json)) return jj_bool(yyjson_get_bool(json));
   if (yyjson_is_num(json)) return jj_number_from_json(json);

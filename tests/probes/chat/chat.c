@@ -26,7 +26,7 @@ static bool encode(const dn_chat_template *chat, const dn_tokenizer *tokenizer, 
   size_t i, count;
   yyjson_val *list = yyjson_obj_get(variables, "messages"), *m;
   yyjson_arr_foreach(list, i, count, m) {
-    dunlin_message message = {string_of(m, "role").data, string_of(m, "content").data};
+    dunlin_message message = {yyjson_get_str(yyjson_obj_get(m, "role")), yyjson_get_str(yyjson_obj_get(m, "content"))};
     dn_buf_add(&messages, &message, sizeof message);
   }
   dunlin_tokens tokens = {0};

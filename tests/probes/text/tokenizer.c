@@ -61,7 +61,7 @@ static void encode(const dn_tokenizer *tokenizer, yyjson_val *request, clock_t *
   dunlin_tokens tokens = {0};
   dunlin_error err;
   *time -= clock();
-  bool ok = dn_encode(tokenizer, (dn_str){yyjson_get_str(text), yyjson_get_len(text)}, &options, &tokens, &err);
+  bool ok = dn_encode(tokenizer, dn_json_text(text), &options, &tokens, &err);
   *time += clock();
   if (ok) {
     putchar('[');
