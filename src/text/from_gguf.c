@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "text/pipeline.h"
+#include "text/strings.h"
 
 #define KEY(name) "tokenizer.ggml." name
 
@@ -10,11 +11,12 @@
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
-#define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
+#define SYMBOLS(letters) " ?[^\\s" letters "\\p{N}]+"
 #define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define WORDS(digits) CONTRACTIONS "|" LEAD "\\p{L}+|" digits "|" SYMBOLS "[\\r\\n]*|" SPACES
+#define WORDS(letters, digits) CONTRACTIONS "|" LEAD "[" letters "]+|" digits "|" SYMBOLS(letters) "[\\r\\n]*|" SPACES
 #define CASED_WORDS(ending, digits)                                                                                    \
-  LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits "|" SYMBOLS "[\\r\\n/]*|" SPACES
+  LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits                                       \
+             "|" SYMBOLS("\\p{L}") "[\\r\\n/]*|" SPACES
 
 static const struct pre_tokenizer {
   const char *names[4], *patterns[2];
@@ -22,12 +24,17 @@ static const struct pre_tokenizer {
   bool add_bos; // where the file does not say
 } pre_tokenizers[] = {
     {{"gpt-2", "phi-2"}, {DN_GPT2_PATTERN}},
-    {{"smollm"}, {"\\p{N}", DN_GPT2_PATTERN}},
-    {{"llama-bpe", "llama3", "llama-v3"}, {WORDS("\\p{N}{1,3}")}, .whole_words = true, .add_bos = true},
-    {{"dbrx", "smaug-bpe"}, {WORDS("\\p{N}{1,3}")}},
-    {{"qwen2", "deepseek-r1-qwen"}, {WORDS("\\p{N}")}, .nfc = true},
+    {{"smollm", "refact", "starcoder"}, {"\\p{N}", DN_GPT2_PATTERN}},
+    {{"llama-bpe", "llama3", "llama-v3", "lfm2"},
+     {WORDS("\\p{L}", "\\p{N}{1,3}")},
+     .whole_words = true,
+     .add_bos = true},
+    {{"smaug-bpe"}, {WORDS("\\p{L}", "\\p{N}{1,3}")}, .whole_words = true},
+    {{"dbrx"}, {WORDS("\\p{L}", "\\p{N}{1,3}")}},
+    {{"qwen2", "deepseek-r1-qwen"}, {WORDS("\\p{L}", "\\p{N}")}, .nfc = true},
+    {{"qwen35"}, {WORDS("\\p{L}\\p{M}", "\\p{N}")}, .nfc = true},
     {{"gpt-4o"}, {CASED_WORDS(CONTRACTIONS "?", "\\p{N}{1,3}")}},
-    {{"tekken"}, {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .add_bos = true},
+    {{"tekken", "pixtral"}, {CASED_WORDS("", "\\p{N}")}, .whole_words = true, .add_bos = true},
 };
 
 // By the values of tokenizer.ggml.token_type. 2 is the unknown token, which text must not be able to name.
@@ -66,7 +73,30 @@ static bool read_tokens(dn_vocab *vocab, const dn_gguf *gguf, bool byte_level, d
     double type = !byte_level && dn_spelled_byte(spelling) >= 0 ? 6 : 1;
     if (types.left && !(dn_gguf_next_number(&types, &type) && type >= 1 && type <= 6))
       return malformed(err, KEY("token_type"), "a list of numbers from 1 to 6");
+    if (type == 4 && !byte_level && dn_has_prefix(spelling, DN_SPACE_MARK)) type = 1; // Gemma 3's runs of spaces
     if (!dn_vocab_define(vocab, id, spelling, token_kinds[(int)type], err)) return false;
+  }
+  return true;
+}
+
+static bool read_merges(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *err) {
+  dn_gguf_array merges;
+  if (!dn_gguf_array_of(gguf, KEY("merges"), &merges)) return malformed(err, KEY("merges"), "a list of strings");
+  if (!dn_bpe_init_merges(&t->bpe, merges.left, err)) return false;
+  for (dn_str line; dn_gguf_next_string(&merges, &line);)
+    if (!dn_bpe_add_merge_line(&t->bpe, &t->vocab, line, err)) return false;
+  return !merges.left || malformed(err, KEY("merges"), "a list of strings");
+}
+
+static bool read_scores(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *err) {
+  dn_gguf_array scores;
+  if (!dn_bpe_init_scores(&t->bpe, &t->vocab, err) || !per_token(gguf, KEY("scores"), &t->vocab, &scores, err))
+    return false;
+  for (uint32_t id = 0; scores.left; id++) {
+    double score;
+    if (!dn_gguf_next_number(&scores, &score) || isnan(score))
+      return malformed(err, KEY("scores"), "a list of numbers");
+    dn_bpe_set_score(&t->bpe, id, (float)score);
   }
   return true;
 }
@@ -79,7 +109,7 @@ static const struct pre_tokenizer *pre_tokenizer_named(dn_str name) {
 }
 
 static bool read_byte_level(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *err) {
-  dn_str name, line;
+  dn_str name;
   if (!dn_gguf_string(gguf, KEY("pre"), &name))
     return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED,
                    "the file names no pre-tokenizer in " KEY("pre") ": convert it again");
@@ -90,13 +120,7 @@ static bool read_byte_level(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *
   t->nfc = pre->nfc;
   t->bpe.whole_words = pre->whole_words;
   t->add_bos = pre->add_bos;
-
-  dn_gguf_array merges;
-  if (!dn_gguf_array_of(gguf, KEY("merges"), &merges)) return malformed(err, KEY("merges"), "a list of strings");
-  if (!read_tokens(&t->vocab, gguf, true, err) || !dn_bpe_init_merges(&t->bpe, merges.left, err)) return false;
-  while (dn_gguf_next_string(&merges, &line))
-    if (!dn_bpe_add_merge_line(&t->bpe, &t->vocab, line, err)) return false;
-  return !merges.left || malformed(err, KEY("merges"), "a list of strings");
+  return read_tokens(&t->vocab, gguf, true, err) && read_merges(t, gguf, err);
 }
 
 // Leaves `*id` alone if the key is absent. Converters write -1, signed or not, for a token that the model lacks.
@@ -110,18 +134,10 @@ static bool read_id(const dn_vocab *vocab, const dn_gguf *gguf, const char *key,
   return true;
 }
 
-static bool read_sentencepiece(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *err) {
-  dn_gguf_array scores;
-  if (!read_tokens(&t->vocab, gguf, false, err) || !dn_bpe_init_scores(&t->bpe, &t->vocab, err) ||
-      !per_token(gguf, KEY("scores"), &t->vocab, &scores, err))
-    return false;
-  for (uint32_t id = 0; scores.left; id++) {
-    double score;
-    if (!dn_gguf_next_number(&scores, &score) || isnan(score))
-      return malformed(err, KEY("scores"), "a list of numbers");
-    dn_bpe_set_score(&t->bpe, id, (float)score);
-  }
-  t->prepend_space = flag(gguf, KEY("add_space_prefix"), true);
+// Gemma 4 has SentencePiece's alphabet with a list of merges. Its scores mean nothing.
+static bool read_sentencepiece(dn_tokenizer *t, const dn_gguf *gguf, bool listed, dunlin_error *err) {
+  if (!read_tokens(&t->vocab, gguf, false, err) || !(listed ? read_merges : read_scores)(t, gguf, err)) return false;
+  t->prepend_space = flag(gguf, KEY("add_space_prefix"), !listed);
   t->mark_spaces = t->bpe.fuse_unknown = t->add_bos = true;
   t->bos = dn_vocab_find(&t->vocab, dn_str_of("<s>"));
   t->eos = dn_vocab_find(&t->vocab, dn_str_of("</s>"));
@@ -149,13 +165,15 @@ static bool read_added_tokens(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error
   dn_str architecture;
   bool phi3 = !t->vocab.byte_level && dn_gguf_string(gguf, "general.architecture", &architecture) &&
               dn_str_is(architecture, "phi3");
+  // The converter lists Gemma 4's special "<|channel>", "<channel|>" and the like as user tokens.
+  bool gemma4 = !t->vocab.byte_level && t->bpe.merges;
   for (uint32_t id = 0; id < t->vocab.count; id++) {
     if (!dn_vocab_is_added(&t->vocab, id)) continue;
     dn_str text = dn_vocab_spelling(&t->vocab, id);
     bool rstrip = phi3 && !dn_str_is(text, "<unk>") && !dn_str_is(text, "<s>") && !dn_str_is(text, "<|endoftext|>");
-    if (!dn_tokenizer_add_token(
-            t, (dn_added){.id = id, .control = t->vocab.tokens[id].kind == DN_TOKEN_CONTROL, .rstrip = rstrip}, false,
-            err))
+    bool control = t->vocab.tokens[id].kind == DN_TOKEN_CONTROL ||
+                   (gemma4 && (dn_has_prefix(text, "<|") || dn_has_suffix(text, "|>")));
+    if (!dn_tokenizer_add_token(t, (dn_added){.id = id, .control = control, .rstrip = rstrip}, false, err))
       return false;
   }
   return true;
@@ -165,7 +183,8 @@ static bool read_model(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *err) 
   dn_str model;
   if (!dn_gguf_string(gguf, KEY("model"), &model)) return malformed(err, KEY("model"), "a string");
   if (dn_str_is(model, "gpt2")) return read_byte_level(t, gguf, err);
-  if (dn_str_is(model, "llama")) return read_sentencepiece(t, gguf, err);
+  if (dn_str_is(model, "llama")) return read_sentencepiece(t, gguf, false, err);
+  if (dn_str_is(model, "gemma4")) return read_sentencepiece(t, gguf, true, err);
   return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "tokenizer model \"%.*s\" is not supported", DN_EXCERPT(model));
 }
 

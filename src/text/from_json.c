@@ -69,6 +69,8 @@ static bool add_split(reader *r, const char *pattern) {
 
 static bool read_split(reader *r, yyjson_val *step) {
   yyjson_val *pattern = get(get(step, "pattern"), "Regex");
+  // Gemma cuts at spaces, of which its normalizer has left none.
+  if (r->t->mark_spaces && field_is(get(step, "pattern"), "String", " ") && !flag(step, "invert", false)) return true;
   bool matches = field_is(step, "behavior", "Removed") && flag(step, "invert", false);
   if (!matches && !field_is(step, "behavior", "Isolated"))
     return unsupported(r, "Split behavior", dn_json_text(get(step, "behavior")), "");

@@ -1,13 +1,31 @@
 // Assembles a tokenizer, and answers questions about its tokens.
 #include <stdlib.h>
-#include <string.h>
 
 #include "text/pipeline.h"
+#include "text/strings.h"
 
 // Many files name only the end of the sequence, though the model ends its turn with one of these.
-static const char *const turn_ends[] = {
-    "</s>",       "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",    "<|end|>",
-    "<|eot_id|>", "<|eom_id|>",    "<|eot|>",         "<end_of_turn>", "<｜end▁of▁sentence｜>",
+static const struct {
+  const char *text;
+  const char *without, *with; // it counts only in a vocabulary that lacks the one token, or has the other
+} turn_ends[] = {
+    {"<|endoftext|>"},
+    {"<|end_of_text|>"},
+    {"<|im_end|>"},
+    {"<|eot_id|>"},
+    {"<|eom_id|>"},
+    {"<|eot|>"},
+    {"<｜end▁of▁sentence｜>"},
+    // Gemma, whose "</s>" is HTML. Gemma 4 ends its calls by opening their results.
+    {"<eos>"},
+    {"<end_of_turn>"},
+    {"<turn|>"},
+    {"<|tool_response>"},
+    {"</s>", .without = "<eos>"},
+    // gpt-oss, whose "<|end|>" ends one message of a reply.
+    {"<|return|>"},
+    {"<|call|>", .with = "<|return|>"},
+    {"<|end|>", .without = "<|return|>"},
 };
 
 dn_tokenizer *dn_tokenizer_new(dunlin_error *err) {
@@ -29,17 +47,25 @@ void dn_tokenizer_free(dn_tokenizer *tokenizer) {
   free(tokenizer);
 }
 
-static bool starts_with(dn_str text, const char *start) {
-  return text.size >= strlen(start) && memcmp(text.data, start, strlen(start)) == 0;
+static bool has(const dn_vocab *vocab, const char *token) {
+  return token && dn_vocab_find(vocab, dn_str_of(token)) != DN_NO_TOKEN;
+}
+
+static bool ends_turn(const dn_vocab *vocab, dn_str text) {
+  for (size_t i = 0; i < DN_COUNT(turn_ends); i++)
+    if (dn_str_is(text, turn_ends[i].text))
+      return turn_ends[i].with ? has(vocab, turn_ends[i].with) : !has(vocab, turn_ends[i].without);
+  return false;
 }
 
 bool dn_tokenizer_add_token(dn_tokenizer *tokenizer, dn_added token, bool normalized, dunlin_error *err) {
   dn_token *entry = &tokenizer->vocab.tokens[token.id];
   token.text = dn_vocab_spelling(&tokenizer->vocab, token.id);
   token.control |= token.id == tokenizer->bos || entry->ends_reply; // what the model declares outranks its list
-  for (size_t i = 0; i < DN_COUNT(turn_ends); i++) entry->ends_reply |= dn_str_is(token.text, turn_ends[i]);
+  entry->ends_reply |= ends_turn(&tokenizer->vocab, token.text);
   // DeepSeek's "<｜User｜>" is a user token, yet a message must not be able to open a turn with it.
-  token.guarded = token.control || entry->ends_reply || starts_with(token.text, "<|") || starts_with(token.text, "<｜");
+  token.guarded =
+      token.control || entry->ends_reply || dn_has_prefix(token.text, "<|") || dn_has_prefix(token.text, "<｜");
   if (token.guarded) entry->kind = token.control ? DN_TOKEN_CONTROL : DN_TOKEN_USER; // so that no merge makes it
 
   // Plain spans are offsets in the caller's text, so guarded tokens are matched there.
@@ -56,14 +82,28 @@ void dn_tokenizer_end_replies_at(dn_tokenizer *tokenizer, uint32_t id) {
   if (id != DN_NO_TOKEN) tokenizer->vocab.tokens[id].ends_reply = true;
 }
 
-// Whether a merge can make a token in which a space follows something else.
-static bool merges_across_words(const dn_vocab *vocab) {
-  for (uint32_t id = 0; id < vocab->count; id++) {
-    dn_str bytes = dn_vocab_bytes(vocab, id);
-    for (size_t i = 1; i < bytes.size && vocab->tokens[id].kind == DN_TOKEN_NORMAL; i++)
-      if (bytes.data[i] == ' ' && bytes.data[i - 1] != ' ') return true;
+// SentencePiece merges a text as one word. Cutting it where no merge can cross gives the same ids, and keeps the work
+// inside the processor's cache. That is before a space, unless some token has one after the same character.
+static bool cut_before_spaces(dn_tokenizer *t, dunlin_error *err) {
+  bool joins[128] = {0};
+  for (uint32_t id = 0; id < t->vocab.count; id++) {
+    dn_str bytes = dn_vocab_bytes(&t->vocab, id);
+    for (size_t i = 1; i < bytes.size && t->vocab.tokens[id].kind == DN_TOKEN_NORMAL; i++) {
+      uint8_t before = (uint8_t)bytes.data[i - 1];
+      if (bytes.data[i] != ' ') continue;
+      if (before >= DN_COUNT(joins)) return true;
+      joins[before] = true;
+    }
   }
-  return false;
+  dn_buf pattern = {0};
+  dn_buf_printf(&pattern, "(?<![" DN_SPACE_MARK);
+  for (unsigned c = 0; c < DN_COUNT(joins); c++)
+    if (joins[c]) dn_buf_printf(&pattern, "\\x%02x", c);
+  dn_buf_printf(&pattern, "])(?=" DN_SPACE_MARK ")");
+  bool ok = pattern.failed ? dn_out_of_memory(err)
+                           : dn_splitter_add(&t->splitter, dn_buf_text(&pattern), DN_SPLIT_ISOLATE, err);
+  dn_buf_free(&pattern);
+  return ok;
 }
 
 bool dn_tokenizer_finish(dn_tokenizer *tokenizer, dunlin_error *err) {
@@ -72,20 +112,15 @@ bool dn_tokenizer_finish(dn_tokenizer *tokenizer, dunlin_error *err) {
     const dn_token *token = &tokenizer->vocab.tokens[id];
     tokenizer->longest = DN_MAX(tokenizer->longest, dn_vocab_bytes(&tokenizer->vocab, id).size);
     if ((id == tokenizer->bos || token->ends_reply) && token->kind == DN_TOKEN_NORMAL && token->size > 1 &&
-        starts_with(dn_vocab_bytes(&tokenizer->vocab, id), "<") &&
+        dn_has_prefix(dn_vocab_bytes(&tokenizer->vocab, id), "<") &&
         !dn_tokenizer_add_token(tokenizer, (dn_added){.id = id}, false, err))
       return false;
   }
   dn_added_sort(&tokenizer->added);
   dn_added_sort(&tokenizer->normalized_added);
   if (tokenizer->bpe.merges && !dn_bpe_index_merges(&tokenizer->bpe, &tokenizer->vocab, err)) return false;
-  // SentencePiece merges a text as one word. Cutting it where no merge can cross gives the same ids, and keeps the
-  // work inside the processor's cache.
-  if (tokenizer->vocab.byte_level || tokenizer->splitter.count || tokenizer->bpe.whole_words ||
-      merges_across_words(&tokenizer->vocab))
-    return true;
-  return dn_splitter_add(&tokenizer->splitter, dn_str_of(DN_SPACE_MARK "+[^" DN_SPACE_MARK "]*"), DN_SPLIT_ISOLATE,
-                         err);
+  return tokenizer->vocab.byte_level || tokenizer->splitter.count || tokenizer->bpe.whole_words ||
+         cut_before_spaces(tokenizer, err);
 }
 
 uint32_t dn_tokenizer_size(const dn_tokenizer *tokenizer) { return tokenizer->vocab.count; }

@@ -232,6 +232,55 @@ def test_special_ids_from_gguf(build, tmp_path):
         assert probe(build, save_gguf(tmp_path, keys | change)).encode(["a"], bos=True) == [[0]]
 
 
+def test_the_references_are_those_of_transformers():
+    from transformers import GemmaTokenizer, Qwen3_5Tokenizer
+
+    for name, kind in (("gemma", GemmaTokenizer), ("qwen3.5", Qwen3_5Tokenizer)):
+        ours = seeded_tokenizer(name)
+        model = json.loads(ours.to_str())["model"]
+        theirs = kind(vocab=model["vocab"], merges=[tuple(merge) for merge in model["merges"]]).backend_tokenizer
+        texts = [text.replace("日本", "") for text in seeded_texts(12, 100)]
+        assert reference(ours, texts) == reference(theirs, texts)
+
+
+@pytest.mark.parametrize(
+    ("ends", "others"),
+    [
+        (["</s>", "<|end|>"], ["<|call|>"]),
+        (["<eos>", "<end_of_turn>"], ["</s>"]),
+        (["<eos>", "<|tool_response>", "<turn|>"], ["<tool_call|>", "</s>"]),
+        (["<|return|>", "<|call|>"], ["<|end|>"]),
+    ],
+    ids=["phi-3", "gemma-3", "gemma-4", "gpt-oss"],
+)
+def test_which_tokens_end_a_reply(build, tmp_path, ends, others):
+    keys = {"model": "llama", "tokens": ends + others, "token_type": [4] * len(ends + others), "eos_token_id": 0}
+    assert probe(build, save_gguf(tmp_path, keys)).describe()["ends"] == ends
+
+
+def test_gemma_4_markers_are_control_tokens_in_gguf_too(build, tmp_path):
+    markers = ["<|channel>", "<channel|>", '<|"|>', "<tool_response|>"]
+    tokenizer = seeded_tokenizer("gemma")
+    tokenizer.add_tokens(markers)
+    dunlin = probe(build, save_gguf(tmp_path, gguf_keys(tokenizer, "gemma4")))
+    assert dunlin.encode(markers) == reference(seeded_tokenizer("gemma"), markers)
+    assert dunlin.encode(markers, control=True) == [[tokenizer.token_to_id(marker)] for marker in markers]
+
+
+@pytest.mark.parametrize("space", [" ", "▁"])
+def test_gemma_3_runs_of_spaces(build, tmp_path, space):
+    """They are SentencePiece's user symbols, which converters spell in either way."""
+    runs = ["▁" * count for count in range(2, 6)]
+    sp, keys = trained_sentencepiece(byte_fallback=True, add_dummy_prefix=False, user_defined_symbols=[*runs, "<b>"])
+    for token in [*runs, "<b>"]:
+        keys["token_type"][sp.piece_to_id(token)] = 4
+        keys["tokens"][sp.piece_to_id(token)] = token.replace("▁", space)
+    dunlin = probe(build, save_gguf(tmp_path, keys))
+    texts = [f"a{' ' * count}<b>{' ' * count}fox" for count in range(14)]
+    assert dunlin.encode(texts) == sp.encode(texts)
+    assert ["".join(parts) for parts in dunlin.stream(sp.encode(texts))] == texts
+
+
 def test_files_with_bom_crlf_and_merges_as_strings(build, tmp_path):
     tokenizer = seeded_tokenizer("llama3")
     data = json.loads(tokenizer.to_str())

@@ -61,6 +61,7 @@ LLAMA3 = (
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 GPT4O = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
@@ -96,10 +97,15 @@ FAMILIES = {
     "phi4": Family(byte_level(split(LLAMA3, "removed", invert=True)), pre="dbrx"),
     "phi4-mini": Family(byte_level(split(GPT4O, "removed", invert=True)), pre="gpt-4o"),
     "qwen2": Family(byte_level(split(QWEN2)), normalizers.NFC(), pre="qwen2"),
+    "qwen3.5": Family(byte_level(split(QWEN35)), normalizers.NFC(), pre="qwen35"),
+    "smollm3": Family(byte_level(split(LLAMA3)), pre="smaug-bpe", ignore_merges=True),
+    "lfm2": Family(byte_level(split(LLAMA3)), pre="lfm2", ignore_merges=True, bos=True),
+    "granite3": Family(byte_level(pre_tokenizers.Digits(individual_digits=True), regex=True), pre="refact"),
     "r1-qwen": Family(byte_level(split(QWEN2)), normalizers.NFC(), pre="deepseek-r1-qwen", bos=True),
     "tekken": Family(byte_level(split(TEKKEN)), pre="tekken", ignore_merges=True, bos=True),
     "llama2": Family(None, normalizers.Sequence([normalizers.Prepend("▁"), MARK_SPACES]), pieces=True, bos=True),
     "mistral": Family(pre_tokenizers.Metaspace(prepend_scheme="first", split=False), pieces=True, bos=True),
+    "gemma": Family(pre_tokenizers.Split(" ", "merged_with_previous"), MARK_SPACES, "gemma4", pieces=True, bos=True),
     "metaspace-split": Family(pre_tokenizers.Metaspace(prepend_scheme="always", split=True), pieces=True),
     "no-prefix-no-bytes": Family(None, MARK_SPACES, pieces=True, byte_fallback=False),
     "prefix-space": Family(byte_level(regex=True, prefix=True)),
@@ -166,14 +172,14 @@ def save_json(folder, tokenizer, config=None):
 
 
 def gguf_keys(tokenizer, pre):
-    """The tokenizer.ggml.* keys of a byte-level tokenizer."""
+    """The tokenizer.ggml.* keys of a tokenizer with merges."""
     model, added = json.loads(tokenizer.to_str())["model"], tokenizer.get_added_tokens_decoder()
-    size = tokenizer.get_vocab_size()
-    return {
-        "model": "gpt2",
-        "pre": pre,
-        "tokens": [tokenizer.id_to_token(i) for i in range(size)],
-        "token_type": [1 if i not in added else 3 if added[i].special else 4 for i in range(size)],
+    tokens = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
+    first_byte = tokenizer.token_to_id("<0x00>") if pre == "gemma4" else len(tokens)
+    types = {i: 6 for i in range(first_byte, first_byte + 256)} | {i: 3 if t.special else 4 for i, t in added.items()}
+    return ({"model": pre} if pre == "gemma4" else {"model": "gpt2", "pre": pre}) | {
+        "tokens": tokens,
+        "token_type": [types.get(i, 1) for i in range(len(tokens))],
         "merges": [" ".join(merge) for merge in model["merges"]],
     }
 
