@@ -20,7 +20,9 @@ extern "C" {
 
 #define DUNLIN_VERSION "0.1.0"
 
-#ifdef __GNUC__
+#if defined(_WIN32) && defined(DUNLIN_BUILDING)
+#define DUNLIN_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define DUNLIN_API __attribute__((visibility("default")))
 #else
 #define DUNLIN_API

@@ -2,14 +2,16 @@
 
 #include "native/os.h"
 
-// A build on a private prefix has Mesa's drivers there, lavapipe among them. They are slow to load, so the Vulkan
-// loader hears of them only when the system's give no adapter. Returns whether this call told it.
+// A private prefix, and a tree installed from one, have Mesa's drivers beside their C library. They are slow to load,
+// so the Vulkan loader hears of them only when the system's give no adapter. Returns whether this call told it.
 static bool offer_spare_drivers(void) {
-#ifdef DUNLIN_SPARE_DRIVERS
-  return dn_os_default_variable("VK_ADD_DRIVER_FILES", DUNLIN_SPARE_DRIVERS);
-#else
-  return false;
-#endif
+  dn_buf path = {0};
+  bool known = dn_os_runtime_folder(&path);
+  dn_buf_printf(&path, "/../dunlin-drivers");
+  bool offered = known && !path.failed && dn_os_look(path.data, NULL) == DN_OS_FOLDER &&
+                 dn_os_default_variable("VK_ADD_DRIVER_FILES", path.data);
+  dn_buf_free(&path);
+  return offered;
 }
 
 // Dawn prints warnings when it finds no driver, and its C API cannot stop that. Where no GPU exists, it is spared the

@@ -12,7 +12,7 @@ static bool load_local(const char *path, dn_loaded *loaded, dunlin_error *err) {
     return dn_fail(err, DUNLIN_ERROR_IO, "%s: no such file or folder (a model on the hub is named hf:owner/name)",
                    path);
   // Links are not resolved: in a Hugging Face cache, the other parts of a model are beside the link.
-  const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path;
+  const char *file = dn_os_file_name(path);
   dn_buf folder = {0};
   dn_buf_add(&folder, path, kind == DN_OS_FILE ? (size_t)(file - path) : strlen(path));
   if (kind == DN_OS_FOLDER && *file) dn_buf_add(&folder, "/", 1);
