@@ -38,7 +38,7 @@ typedef struct cli {
   dunlin_error err;
 } cli;
 
-// ---- options.c ----
+// ---- arguments.c ----
 
 bool parse_command_line(cli *c, int argc, char **argv);
 
