@@ -7,16 +7,28 @@ CMAKE_FLAGS ?=
 VENV := .deps/venv
 C_FILES = $(shell git ls-files '*.c' '*.h')
 
-# A Dawn that CMAKE_PREFIX_PATH names or the system has is used with the system's other libraries.
-ifeq ($(CMAKE_PREFIX_PATH)$(wildcard /usr/include/webgpu/webgpu.h /usr/local/include/webgpu/webgpu.h),)
-  SYSROOT := .deps/sysroot/dawn-version
-  TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
-endif
+PREFIX ?= /usr/local
+TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
 
-.PHONY: all run test test-full test-unit test-oracle test-sanitized bench lint format clean
+.PHONY: all manual install dist run test test-full test-unit test-oracle test-sanitized bench lint format clean
 
 all: $(BUILD)/CMakeCache.txt
 	@cmake --build $(BUILD) --parallel $(JOBS) --target dunlin_cli hello >&2
+
+install: manual
+	cmake --install $(BUILD) --prefix "$(PREFIX:~/%=$(HOME)/%)"
+
+# The installed tree without the CPU driver, which is three times the size of the rest.
+dist: manual
+	@set -e; name=dunlin-$$($(BUILD)/dunlin --version | cut -d ' ' -f 2)-$$(uname -sm | tr 'A-Z ' a-z-); \
+	rm -rf $(BUILD)/$$name; \
+	cmake --install $(BUILD) --prefix $(BUILD)/$$name --component product --strip >/dev/null; \
+	tar -czf $(BUILD)/$$name.tar.gz --owner 0 --group 0 --sort name -C $(BUILD) $$name; \
+	rm -rf $(BUILD)/$$name; \
+	echo $(BUILD)/$$name.tar.gz
+
+manual: all
+	@cmake --build $(BUILD) --target dunlin_manual >&2
 
 run: all
 	@if [ -t 0 ]; then $(BUILD)/dunlin chat $(MODEL); \
@@ -28,7 +40,7 @@ test: test-unit test-oracle
 test-full:
 	DUNLIN_TEST_FULL=1 $(MAKE) test
 
-test-unit: $(BUILD)/CMakeCache.txt $(SYSROOT)
+test-unit: $(BUILD)/CMakeCache.txt
 	cmake --build $(BUILD) --parallel $(JOBS)
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure $(CTEST_FLAGS)
 
@@ -57,12 +69,8 @@ format: $(VENV)/tools
 clean:
 	rm -rf $(BUILD) build-sanitized
 
-.deps/sysroot/dawn-version: tools/setup-deps.sh
-	tools/setup-deps.sh .deps/sysroot >&2
-
-$(BUILD)/CMakeCache.txt: $(SYSROOT)
-	cmake -S . -B $(BUILD) $(TOOLCHAIN) -DCMAKE_BUILD_TYPE=RelWithDebInfo $(CMAKE_FLAGS) >&2
-	@touch $@
+$(BUILD)/CMakeCache.txt:
+	cmake -S . -B $(BUILD) -DCMAKE_BUILD_TYPE=RelWithDebInfo $(CMAKE_FLAGS) >&2 || { rm -f $@; false; }
 
 $(VENV)/bin/uv:
 	python3 -m venv $(VENV)

@@ -50,10 +50,8 @@ else
 endif
 
 # The private prefix's lavapipe needs that prefix's C library, so Node and Deno start through its loader.
-ifdef SYSROOT
-  ON_LAVAPIPE = VK_DRIVER_FILES=$(CURDIR)/.deps/sysroot/usr/share/vulkan/icd.d/lvp_icd.json \
-    .deps/sysroot/usr/lib/lib/ld-linux-*.so.? --library-path $(CURDIR)/.deps/sysroot/usr/lib/lib
-endif
+ON_LAVAPIPE = $(if $(wildcard .deps/sysroot),VK_DRIVER_FILES=$(CURDIR)/.deps/sysroot/usr/share/vulkan/icd.d/lvp_icd.json \
+  .deps/sysroot/usr/lib/lib/ld-linux-*.so.? --library-path $(CURDIR)/.deps/sysroot/usr/lib/lib)
 
 .PHONY: web web-parts demo test-web lint-web format-web clean-web
 

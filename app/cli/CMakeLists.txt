@@ -1,3 +1,5 @@
+dunlin_dependency(edit edit histedit.h)
+
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(dunlin_cli ${sources})
 target_compile_definitions(dunlin_cli PRIVATE _XOPEN_SOURCE=700)

@@ -1,3 +1,4 @@
+dunlin_dependency(microhttpd microhttpd microhttpd.h)
 find_package(Threads REQUIRED)
 
 set(page server.html server.js chat.js dom.js style.css icon.svg)
