@@ -1,5 +1,5 @@
-// What Q4_0, Q4_1, Q5_0, Q5_1 and Q8_0 share. A block of 32 in the file is an f16 scale, an f16 offset if OFFSETS,
-// a u32 of fifth bits if there are any, and the codes.
+// What Q4_0, Q4_1, Q5_0, Q5_1, Q8_0 and IQ4_NL share. A block of 32 in the file is an f16 scale, an f16 offset if
+// OFFSETS, a u32 of fifth bits if there are any, and the codes.
 
 #let ONE_SCALE = 1
 
@@ -16,7 +16,7 @@ fn block_affine(block: Block) -> vec4f {
     #if BITS == 8
       return source_u32(at + 2 + 4 * quad) ^ 0x80808080;
     #else
-      let low = (source_u32(at + FIELD_BYTES + 4 * HIGH_U32S + quad % 4 * 4) >> (quad / 4 * 4)) & 0x0f0f0f0f;
+      let low = source_nibbles(at + FIELD_BYTES + 4 * HIGH_U32S, quad);
       let fifth = (source_u32(at + FIELD_BYTES) >> (4 * quad)) & (15 * HIGH_U32S);
       return low | ((fifth * 0x02040810) & 0x10101010); // the product carries bit i to bit 4 of byte i
     #end

@@ -7,7 +7,7 @@
 
 fn block_affine(block: Block) -> vec4f {
   let field = block_field(block);
-  return (unpack2x16float(block.common_field) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxyy;
+  return (unpack2x16float(block_common(block)) * vec2f(f32(field & 0xff), -f32((field >> 8) & 0xff))).xxyy;
 }
 
 #if REPACKING

@@ -2,13 +2,7 @@
 // f16 factor. Each half of them has its four blocks of 32 interleaved.
 
 #let ZERO = 32
-#let OFFSETS = 0
-
-fn block_affine(block: Block) -> vec4f {
-  let field = block_field(block);
-  let scales = vec2i(bitcast<i32>(field << 24), bitcast<i32>(field << 16)) >> vec2u(24);
-  return vec4f(vec2f(scales) * unpack2x16float(block.common_field).x, 0, 0);
-}
+#include formats/signed_scales.wgsl
 
 #if REPACKING
   fn source_fields(at: u32, part: u32) -> vec2u {

@@ -30,25 +30,6 @@ fn piece_token(piece: u32, slot: u32) -> u32 {
   return (slot / MATRIX_M * TOKEN_FRAGMENTS + piece) * MATRIX_M + slot % MATRIX_M;
 }
 
-// Four weights in the order of an f16 operand.
-fn block_halves(block: Block, quad: u32) -> vec2u {
-  #if QUANTIZED
-    let map = vec4h(block_affine(block));
-    #if BITS == 4
-      let levels = nibble_halves(block.low[0][quad % 4], quad >= 4, ZERO);
-    #else
-      let levels = bitcast<vec4h>(plus_1024(block_codes(block, quad) ^ SIGN)) - (1024 + ZERO);
-    #end
-    #if OFFSETS
-      return bitcast<vec2u>(fma(levels, vec4h(map[quad / 4]), vec4h(map[2 + quad / 4])));
-    #else
-      return bitcast<vec2u>(levels * map[quad / 4]);
-    #end
-  #else
-    return bitcast<vec2u>(vec4h(block_values(block, quad).xzyw));
-  #end
-}
-
 fn stage(place: Place, half: u32, blocks: Blocks) {
   #unroll i WEIGHT_LOADS
     let task = weight_task(place, i);

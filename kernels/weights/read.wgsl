@@ -31,6 +31,6 @@ fn load_block(row: u32, index: u32) -> Block {
   #if COMMON
     block.common_field = weight_u32(common_at(row, 0), common_at(0, index) - COMMON_AT);
   #end
-  block.shift = row * FIELD_BYTES % 4 * 8;
+  block.row = row;
   return block;
 }

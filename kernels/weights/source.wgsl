@@ -1,49 +1,69 @@
-// A piece of a tensor as its file stores it, after a header that mirrors `piece_header` in src/ops/upload.c.
+// A piece of a tensor as its file stores it. The header mirrors `piece_header` in src/ops/upload.c.
 
 struct Piece {
-  rows: u32,         // in the data; those after them are zeros
-  first_panel: u32,  // where they go
-  panel_step: u32,   // 2 where gate and up panels alternate
-  head_size: u32,    // if not zero, rows i and i + half_rotary of each head become neighbours
+  starts: vec3u,      // in `data`, of its first row's codes, scales and zero points, in bytes like the steps
+  rows: u32,          // those after them are zeros
+  row_steps: vec3u,
+  column_step: u32,   // between floats
+  group: u32,         // it takes so many rows of every `period`, and starts `phase` rows into a group
+  period: u32,
+  phase: u32,
+  head_size: u32,     // if not zero, rows i and i + half_rotary of each head become neighbours
   half_rotary: u32,
-  length_slot: u32,  // which of `row_lengths` it counts towards
-  unused: vec2u,
+  first_block: u32,   // only a transposed matrix is cut between columns
+  end_block: u32,
+  first_row: u32,     // where it goes
+  panel_step: u32,    // 2 where gate and up panels alternate
+  length_slot: u32,   // which of `row_lengths` it counts towards...
+  length_factor: f32, // ...as if each piece of a row were as long as this one
+  addend: f32,        // to a vector's values
   data: array<u32>,
 }
 
 #read piece: Piece
 
+// At any alignment.
+fn source_u32(at: u32) -> u32 {
+  let shift = at % 4 * 8;
+  return (piece.data[at / 4] >> shift) | ((piece.data[at / 4 + 1] << 1) << (31 - shift));
+}
+
 fn source_u16(at: u32) -> u32 {
-  return (piece.data[at / 4] >> (at % 4 * 8)) & 0xffff;
+  return source_u32(at) & 0xffff;
 }
 
 fn source_u8(at: u32) -> u32 {
-  return source_u16(at) & 0xff;
+  return (piece.data[at / 4] >> (at % 4 * 8)) & 0xff;
 }
 
-// GGUF's blocks are only aligned to two bytes.
-fn source_u32(at: u32) -> u32 {
-  return source_u16(at) | (source_u16(at + 2) << 16);
+// Four codes of a block of 32 whose byte i holds codes i and i + 16, as GGUF packs them.
+fn source_nibbles(at: u32, quad: u32) -> u32 {
+  return (source_u32(at + quad % 4 * 4) >> (quad / 4 * 4)) & 0x0f0f0f0f;
 }
 
 #if SOURCE == "f32" || SOURCE == "f16" || SOURCE == "bf16"
-  fn source_float(index: u32) -> f32 {
+  fn source_float(at: u32) -> f32 {
     #if SOURCE == "f32"
-      return bitcast<f32>(piece.data[index]);
+      return bitcast<f32>(source_u32(at));
     #elif SOURCE == "f16"
-      return unpack2x16float(source_u16(2 * index)).x;
+      return unpack2x16float(source_u32(at)).x;
     #else
-      return bitcast<f32>(source_u16(2 * index) << 16);
+      return bitcast<f32>(source_u32(at) << 16);
     #end
   }
 #end
 
+// Where the codes, scales and zero points start that become the piece's row.
+//
 // Dot products do not care about the order of a head's channels, so Q and K are stored with each rotary pair side by
 // side, and kernels know only that form.
-fn source_row(row: u32) -> u32 {
+fn source_row(row: u32) -> vec3u {
   let channel = row % max(piece.head_size, 1);
-  if channel >= 2 * piece.half_rotary {
-    return row;
-  }
-  return row - channel + channel / 2 + channel % 2 * piece.half_rotary;
+  let paired = row - channel + channel / 2 + channel % 2 * piece.half_rotary;
+  let viewed = piece.phase + select(row, paired, channel < 2 * piece.half_rotary);
+  return piece.starts + (viewed / piece.group * piece.period + viewed % piece.group - piece.phase) * piece.row_steps;
+}
+
+fn target_row(row: u32) -> u32 {
+  return piece.first_row + row / 16 * 16 * piece.panel_step + row % 16;
 }

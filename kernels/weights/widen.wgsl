@@ -7,6 +7,6 @@
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
   if id.x < piece.rows {
-    vector[16 * piece.first_panel + id.x] = source_float(source_row(id.x));
+    vector[target_row(id.x)] = source_float(source_row(id.x).x) + piece.addend;
   }
 }

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "check/blocks.h"
 #include "check/check.h"
 
 #define EPSILON 1e-5F
@@ -20,31 +21,6 @@ typedef struct {
 void dn_trial_start(const dn_trial *given, dn_ops *ops) {
   dn_ops_start(ops, given->gpu, dn_gpu_caps(given->gpu));
   ops->shard_rows = given->shard_rows;
-}
-
-// Random codes with f16 factors that give values of about `size`.
-static void fill_block(dn_type type, uint8_t *block, uint64_t seed, double size) {
-  static const struct {
-    uint32_t at;
-    double scale, offset;
-  } factors[DN_TYPE_COUNT] = {
-      [DN_Q4_0] = {0, 1 / 4.6},         [DN_Q4_1] = {0, 1 / 4.6, -1.6}, [DN_Q5_0] = {0, 1 / 9.2},
-      [DN_Q5_1] = {0, 1 / 9.2, -1.7},   [DN_Q8_0] = {0, 1 / 74.0},      [DN_Q4_K] = {0, 1 / 260.0, 0.029},
-      [DN_Q5_K] = {0, 1 / 525.0, 0.03}, [DN_Q6_K] = {208, 1 / 1370.0},
-  };
-  float value = (float)(size * dn_normal(seed, 0));
-  uint16_t halves[] = {dn_to_half(value), 0};
-  if (type == DN_F16) memcpy(block, halves, 2);
-  if (type == DN_F32 || type == DN_BF16)
-    memcpy(block, (char *)(&value + 1) - dn_types[type].bytes, dn_types[type].bytes);
-  if (!dn_quantized(type)) return;
-  for (uint32_t i = 0; i < dn_types[type].bytes; i += 8) {
-    uint64_t bits = dn_noise(seed, i + 1);
-    memcpy(block + i, &bits, DN_MIN(8, dn_types[type].bytes - i));
-  }
-  halves[0] = dn_to_half(value * factors[type].scale);
-  halves[1] = dn_to_half(value * factors[type].offset);
-  memcpy(block + factors[type].at, halves, factors[type].offset != 0 ? 4 : 2);
 }
 
 // [rows][padded width], with zeros for padding.
@@ -70,7 +46,7 @@ static bool make_data(trial *t) {
   t->next_gains = normal_floats(t, NEXT_GAINS, 1, c->rows, 1);
   if (!dn_ops_check(&t->ops, NULL)) return false;
   for (size_t i = 0; i < blocks; i++)
-    fill_block(c->type, t->file + i * bytes, dn_noise(t->seed + WEIGHTS, i), sqrt(magnitude / c->cols));
+    dn_random_block(c->type, t->file + i * bytes, dn_noise(t->seed + WEIGHTS, i), sqrt(magnitude / c->cols));
   for (size_t token = 0; token < c->tokens; token++)
     t->residual[token * dn_padded(c->cols) + token * 7 % c->cols] *= (float)magnitude;
   return true;

@@ -43,6 +43,32 @@ static double q6_k(const uint8_t *b, uint32_t i) {
   return half_at(b + 208) * (int8_t)b[192 + i / 16] * (code - 32);
 }
 
+static int crumb(const uint8_t *codes, uint32_t i) { return codes[i / 128 * 32 + i % 32] >> i % 128 / 32 * 2 & 3; }
+
+static double q2_k(const uint8_t *b, uint32_t i) {
+  return half_at(b + 80) * (b[i / 16] & 15) * crumb(b + 16, i) - half_at(b + 82) * (b[i / 16] >> 4);
+}
+
+static double q3_k(const uint8_t *b, uint32_t i) {
+  uint32_t j = i / 16;
+  int scale = (b[96 + j % 8] >> j / 8 * 4 & 15) | (b[104 + j % 4] >> j / 4 * 2 & 3) << 4;
+  return half_at(b + 108) * (scale - 32) * (crumb(b + 32, i) - (b[i % 32] >> i / 32 & 1 ? 0 : 4));
+}
+
+static const int8_t iq4_levels[] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+
+static double iq4_xs(const uint8_t *b, uint32_t i) {
+  size_t j = i / 32;
+  int scale = (b[4 + j / 2] >> j % 2 * 4 & 15) | (b[2 + j / 4] >> j % 4 * 2 & 3) << 4;
+  return half_at(b) * (scale - 32) * iq4_levels[nibble(b + 8 + 16 * j, i % 32)];
+}
+
+static double mxfp4(int scale, int code) {
+  int exponent = code >> 1 & 3, fraction = code & 1;
+  double magnitude = exponent ? ldexp(2 + fraction, exponent - 2) : fraction / 2.0;
+  return ldexp(code >> 3 ? -magnitude : magnitude, scale - 127);
+}
+
 double dn_stored_value(dn_type type, const uint8_t *row, uint32_t column) {
   const uint8_t *b = row + (size_t)(column / dn_types[type].block) * dn_types[type].bytes;
   uint32_t i = column % dn_types[type].block;
@@ -58,6 +84,11 @@ double dn_stored_value(dn_type type, const uint8_t *row, uint32_t column) {
   case DN_Q4_K: return k_quant(b, i, false);
   case DN_Q5_K: return k_quant(b, i, true);
   case DN_Q6_K: return q6_k(b, i);
+  case DN_Q2_K: return q2_k(b, i);
+  case DN_Q3_K: return q3_k(b, i);
+  case DN_IQ4_NL: return half_at(b) * iq4_levels[nibble(b + 2, i)];
+  case DN_IQ4_XS: return iq4_xs(b, i);
+  case DN_MXFP4: return mxfp4(b[0], nibble(b + 1, i));
   case DN_TYPE_COUNT: break;
   }
   return NAN;

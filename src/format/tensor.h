@@ -15,6 +15,11 @@ typedef enum {
   DN_Q4_K,
   DN_Q5_K,
   DN_Q6_K,
+  DN_Q2_K,
+  DN_Q3_K,
+  DN_IQ4_NL,
+  DN_IQ4_XS,
+  DN_MXFP4,
   DN_TYPE_COUNT
 } dn_type;
 
@@ -26,17 +31,47 @@ typedef struct {
 
 extern const dn_type_info dn_types[DN_TYPE_COUNT];
 
-// A row-major matrix in one of a checkpoint's files. A vector is one row; an absent tensor has none.
+// Codes that fill each byte from its low bits up, while the scale of each `block` of them lies elsewhere, and its zero
+// point too. That is ONNX's MatMulNBits, with scales of F16 or F32, and safetensors' MXFP4, with scales of one byte.
 typedef struct {
-  dn_type type;
-  uint32_t rows, cols; // outputs and inputs; cols is a multiple of the type's block
+  uint32_t bits, block, scale_bytes;
+  bool zero_points; // packed like the codes, each row to whole bytes
+} dn_nbits;
+
+typedef struct {
   uint32_t file;
   uint64_t offset;
+} dn_address;
+
+// A row-major matrix in one of a checkpoint's files. A vector is one row; an absent tensor has none.
+typedef struct {
+  dn_type type;        // for MatMulNBits only the nearest in size
+  uint32_t rows, cols; // outputs and inputs; cols is a multiple of the type's block, unless it has `nbits`
+  uint32_t file;
+  uint64_t offset;
+  // If not zero, it is a view: `group` consecutive rows of every `period`, from `offset` on. So too a vector's values.
+  uint32_t group, period;
+  bool plus_one;        // a vector's values are one more than those stored
+  uint32_t column_step; // if not zero, floats are stored transposed, and a row's values lie this many apart
+  dn_nbits nbits;       // if it has bits, `offset` is where the codes start
+  dn_address scales, zeros;
 } dn_tensor;
 
-static inline uint64_t dn_row_bytes(const dn_tensor *tensor) {
-  return (uint64_t)tensor->cols / dn_types[tensor->type].block * dn_types[tensor->type].bytes;
-}
+// The places over which a tensor can be spread. Only one with `nbits` has more than the first.
+typedef enum { DN_CODES, DN_SCALES, DN_ZEROS, DN_PART_COUNT } dn_part;
+
+dn_address dn_part_address(const dn_tensor *tensor, dn_part part);
+// The bytes that a row has in one part, and in all.
+uint64_t dn_part_bytes(const dn_tensor *tensor, dn_part part);
+uint64_t dn_row_bytes(const dn_tensor *tensor);
+
+// Views of a tensor that is stored whole: `count` rows from `first`; or, from `first` on, `group` rows of every
+// `period`.
+dn_tensor dn_rows_of(dn_tensor whole, uint32_t first, uint32_t count);
+dn_tensor dn_rows_every(dn_tensor whole, uint32_t first, uint32_t group, uint32_t period);
+// The same of a vector's values.
+dn_tensor dn_values_of(dn_tensor whole, uint32_t first, uint32_t count);
+dn_tensor dn_values_every(dn_tensor whole, uint32_t first, uint32_t group, uint32_t period);
 
 // The bytes of a tensor. Those that a file's table lists have been checked against overflow.
 static inline uint64_t dn_tensor_bytes(const dn_tensor *tensor) { return dn_row_bytes(tensor) * tensor->rows; }

@@ -138,28 +138,18 @@ const dn_operator dn_matmul_nbits = {
 
 // ---- Weights ----
 
-// Lays out the rows of `range` as the repacking kernel reads them.
-static void fill_piece(const dn_node *node, const dunlin_weights *weights, dn_range range, char *to) {
-  dn_nbits_row layout = dn_nbits_row_of(&weights->matrix);
-  const uint32_t starts[] = {[B] = 0, [SCALES] = layout.scales_at, [ZERO_POINTS] = layout.zeros_at};
-  for (size_t i = B; i <= ZERO_POINTS; i++) {
-    size_t bytes = (size_t)(dn_value_bytes(&node->in[i]) / weights->rows),
-           first = (size_t)(range.offset / layout.bytes);
-    for (size_t row = 0; bytes && row < range.size / layout.bytes; row++)
-      memcpy(to + row * layout.bytes + starts[i], (const char *)node->in[i].given->data + (first + row) * bytes, bytes);
-  }
-}
-
 static bool upload(dunlin_device *device, const dn_node *node, const dunlin_weights *weights, dunlin_error *err) {
   const dn_matrix *matrix = &weights->matrix;
   dn_uploader uploader;
-  dn_upload_start_small(&uploader, &device->ops, (uint64_t)matrix->rows * dn_nbits_row_of(matrix).bytes);
-  dn_upload_add(&uploader, &(dn_upload){{matrix->type, weights->rows, matrix->cols}, matrix});
+  // The node's inputs stand for files.
+  dn_tensor source = {matrix->type, weights->rows, matrix->cols, B, .nbits = matrix->nbits, {SCALES}, {ZERO_POINTS}};
+  dn_upload_start_small(&uploader, &device->ops, dn_tensor_bytes(&source));
+  dn_upload_add(&uploader, &(dn_upload){source, matrix});
   while (dn_ops_check(&device->ops, NULL) && !dn_upload_done(&uploader)) {
     dn_range range;
     char *to = dn_upload_next(&uploader, &range);
     if (to) {
-      fill_piece(node, weights, range, to);
+      memcpy(to, (const char *)node->in[range.file].given->data + range.offset, range.size);
       dn_upload_commit(&uploader);
     } else {
       dn_gpu_wait(device->ops.gpu);

@@ -2,16 +2,17 @@
 
 typedef struct {
   const char *name;
-  uint32_t bits, field_bytes;
-  bool common;
+  uint32_t bits, field_bytes, common_bytes;
 } layout;
 
 // A new format is a row here and a file in kernels/formats.
 static const layout layouts[DN_TYPE_COUNT] = {
-    [DN_F32] = {"f32", 32},           [DN_F16] = {"f16", 16},           [DN_BF16] = {"bf16", 16},
-    [DN_Q4_0] = {"q4_0", 4, 2},       [DN_Q4_1] = {"q4_1", 4, 4},       [DN_Q5_0] = {"q5_0", 5, 2},
-    [DN_Q5_1] = {"q5_1", 5, 4},       [DN_Q8_0] = {"q8_0", 8, 2},       [DN_Q4_K] = {"q4_k", 4, 2, true},
-    [DN_Q5_K] = {"q5_k", 5, 2, true}, [DN_Q6_K] = {"q6_k", 6, 2, true},
+    [DN_F32] = {"f32", 32},        [DN_F16] = {"f16", 16},         [DN_BF16] = {"bf16", 16},
+    [DN_Q4_0] = {"q4_0", 4, 2},    [DN_Q4_1] = {"q4_1", 4, 4},     [DN_Q5_0] = {"q5_0", 5, 2},
+    [DN_Q5_1] = {"q5_1", 5, 4},    [DN_Q8_0] = {"q8_0", 8, 2},     [DN_Q4_K] = {"q4_k", 4, 2, 4},
+    [DN_Q5_K] = {"q5_k", 5, 2, 4}, [DN_Q6_K] = {"q6_k", 6, 2, 4},  [DN_Q2_K] = {"q2_k", 2, 2, 4},
+    [DN_Q3_K] = {"q3_k", 3, 2, 2}, [DN_IQ4_NL] = {"iq4_nl", 4, 2}, [DN_IQ4_XS] = {"iq4_xs", 4, 1, 2},
+    [DN_MXFP4] = {"mxfp4", 4, 1},
 };
 
 const char *dn_format_name(dn_type type) { return layouts[type].name; }
@@ -28,7 +29,7 @@ static uint32_t field_span(const dn_matrix *matrix) { return DN_MAX(matrix->nbit
 uint64_t dn_matrix_bytes(const dn_matrix *matrix, uint32_t rows) {
   uint64_t blocks = DN_CEIL_DIV(matrix->cols, 32);
   layout l = layout_of(matrix);
-  uint64_t fields = DN_CEIL_DIV(blocks, field_span(matrix)) * l.field_bytes + (l.common ? blocks / 8 * 4 : 0);
+  uint64_t fields = DN_CEIL_DIV(blocks, field_span(matrix)) * l.field_bytes + blocks / 8 * l.common_bytes;
   return rows * (blocks * 4 * l.bits + fields);
 }
 
@@ -50,11 +51,29 @@ dn_matrix dn_matrix_create_nbits(dn_ops *ops, dn_nbits nbits, uint32_t rows, uin
   return with_shards(ops, (dn_matrix){nbits.bits == 8 ? DN_Q8_0 : DN_Q4_0, dn_padded(rows), cols, .nbits = nbits}, 32);
 }
 
+static dn_matrix format_for(const dn_tensor *source, dn_type quant) {
+  dn_matrix matrix = {dn_quantized(source->type) || quant == DN_F32 ? source->type : quant, .cols = source->cols};
+  if (source->type != DN_MXFP4) matrix.nbits = source->nbits;
+  return matrix;
+}
+
+dn_matrix dn_matrix_for(dn_ops *ops, const dn_tensor *source, dn_type quant, uint32_t rows, uint32_t granule) {
+  dn_matrix matrix = format_for(source, quant);
+  matrix.rows = dn_padded(rows);
+  return with_shards(ops, matrix, granule);
+}
+
+bool dn_joinable(const dn_tensor *a, const dn_tensor *b, dn_type quant) {
+  dn_matrix x = format_for(a, quant), y = format_for(b, quant);
+  return x.type == y.type && x.cols == y.cols && x.nbits.bits == y.nbits.bits && x.nbits.block == y.nbits.block &&
+         x.nbits.scale_bytes == y.nbits.scale_bytes && x.nbits.zero_points == y.nbits.zero_points;
+}
+
 uint32_t dn_plan_shard(dn_plan *plan, const dn_matrix *matrix, uint32_t first_row) {
   layout l = layout_of(matrix);
   dn_nbits n = matrix->nbits;
-  dn_plan_set(plan, "FORMAT=%s BITS=%u FIELD_BYTES=%u FIELD_SPAN=%u COMMON=%d COLS=%u", l.name, l.bits, l.field_bytes,
-              field_span(matrix), l.common, matrix->cols);
+  dn_plan_set(plan, "FORMAT=%s BITS=%u FIELD_BYTES=%u FIELD_SPAN=%u COMMON_BYTES=%u COLS=%u", l.name, l.bits,
+              l.field_bytes, field_span(matrix), l.common_bytes, matrix->cols);
   if (n.bits) dn_plan_set(plan, "NBITS_BLOCK=%u SCALE_BYTES=%u OFFSETS=%d", n.block, n.scale_bytes, n.zero_points);
   dn_plan_bind(plan, "weights", matrix->shards[first_row / matrix->shard_rows]);
   return DN_MIN(matrix->shard_rows, matrix->rows - first_row);

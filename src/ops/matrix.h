@@ -8,24 +8,23 @@ static inline uint32_t dn_padded(uint32_t count) { return DN_ROUND_UP(count, 32)
 
 static inline bool dn_quantized(dn_type type) { return dn_types[type].block > 1; }
 
-// A format of ONNX's MatMulNBits: see kernels/formats/nbits.wgsl.
-typedef struct {
-  uint32_t bits, block, scale_bytes;
-  bool zero_points;
-} dn_nbits;
-
 // A matrix is a list of shards of whole rows, each small enough for one binding and one dispatch.
 typedef struct {
   dn_type type;
   uint32_t rows, cols; // the rows are padded
   uint32_t shard_rows; // of each but the last
   dn_slice *shards;
-  dn_nbits nbits; // if it has bits, the format; `type` is then only the nearest in size
+  dn_nbits
+      nbits; // if it has bits, the format, from kernels/formats/nbits.wgsl; `type` is then only the nearest in size
 } dn_matrix;
 
 // `granule` is a multiple of 32 rows that no shard may cut.
 dn_matrix dn_matrix_create(dn_ops *ops, dn_type type, uint32_t rows, uint32_t cols, uint32_t granule);
 dn_matrix dn_matrix_create_nbits(dn_ops *ops, dn_nbits nbits, uint32_t rows, uint32_t cols);
+// A matrix to which `source` can be uploaded. Floats become `quant` on the way, unless that is DN_F32.
+dn_matrix dn_matrix_for(dn_ops *ops, const dn_tensor *source, dn_type quant, uint32_t rows, uint32_t granule);
+// Whether one such matrix can take both.
+bool dn_joinable(const dn_tensor *a, const dn_tensor *b, dn_type quant);
 uint64_t dn_matrix_bytes(const dn_matrix *matrix, uint32_t rows);
 // The name of a type's file in kernels/formats.
 const char *dn_format_name(dn_type type);

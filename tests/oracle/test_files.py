@@ -320,7 +320,7 @@ def retyped(name, kind):
         (lambda w: w.add_value_length(32), UNSUPPORTED, "value_length"),
         (lambda w: w.add_string("llama.rope.scaling.type", "ntk"), UNSUPPORTED, "rope type ntk"),
         (lambda w: w.add_tensor("output.bias", np.ones(301, np.float32)), UNSUPPORTED, "output.bias"),
-        (retyped("blk.1.attn_q.weight", models.Type.IQ4_NL), UNSUPPORTED, "type IQ4_NL of tensor blk.1.attn_q"),
+        (retyped("blk.1.attn_q.weight", models.Type.IQ3_S), UNSUPPORTED, "type IQ3_S of tensor blk.1.attn_q"),
         (retyped("output_norm.weight", models.Type.Q8_0), UNSUPPORTED, "type Q8_0 of tensor output_norm"),
         (retyped("rope_freqs.weight", models.Type.F16), FORMAT, "rotary factor 0 is 0"),
         (lambda w: w.add_rope_dimension_count(66), UNSUPPORTED, "dimension_count is 66"),

@@ -1,0 +1,2 @@
+#include formats/iq4.wgsl
+#include formats/legacy.wgsl
