@@ -1,4 +1,4 @@
-// Starts each token's residual from its row of the embedding table, of which this shard holds ROWS from FIRST_ROW.
+// Starts each token's residual from SCALE times its row of the embedding table. This shard holds ROWS from FIRST_ROW.
 
 #include codes.wgsl
 #include step.wgsl
@@ -17,7 +17,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   for (var index = thread; index < BLOCKS && row < ROWS; index += 128) {
     let block = load_block(row, index);
     #unroll quad 8
-      residual[(group.x * BLOCKS + index) * 8 + quad] = block_values(block, quad);
+      residual[(group.x * BLOCKS + index) * 8 + quad] = block_values(block, quad) * bitcast<f32>(u32(SCALE));
     #end
   }
 }

@@ -1,8 +1,9 @@
-// Before tiled attention: writes each token's key and value into the cache, and its queries beside it.
+// Before tiled attention: writes each token's queries, and with APPENDS puts its key and value into the cache.
 // A workgroup takes QUERIES query heads of one token.
 
-#let WRITES_CACHE = 1
+#let WRITES_CACHE = APPENDS
 #include attention/cache.wgsl
+#include mixer_inputs.wgsl
 #include attention/project.wgsl
 
 #write queries: array<Packed> // [KV head][token][head of the group][octet]
@@ -21,8 +22,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   for (var i = thread; i < QUERIES * OCTETS; i += THREADS) {
     queries[first + i] = packed_query(i);
   }
-  if member == 0 {
-    choose_scales(thread);
-    write_cache(thread, page, head, token.position);
-  }
+  #if APPENDS
+    if member == 0 {
+      choose_scales(thread);
+      write_cache(thread, page, head, token.position);
+    }
+  #end
 }

@@ -1,13 +1,14 @@
-// Attention for steps in which each sequence has one token, with its rotary embedding and cache write included.
+// Attention for steps in which each sequence has one token, with its rotary embedding and, if it APPENDS, its cache write.
 //
 // A workgroup takes QUERIES heads that share their keys and values, and every splits-th tile of KEYS keys.
 // For scores, a thread takes one key and a share of its channels. For values, it takes one octet and every SLICES-th
 // key, and keeps a softmax of its own, so that a tile costs one barrier; the slices are merged at the end.
 
-#let WRITES_CACHE = 1
+#let WRITES_CACHE = APPENDS
+#let PROJECTS = 1
 #include attention/cache.wgsl
-#include attention/project.wgsl
 #include attention/softmax.wgsl
+#include attention/project.wgsl
 #include attention/finish.wgsl
 
 #let SHARES = THREADS / KEYS
@@ -71,15 +72,17 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   let new_page = page_of(group.y, token.position);
   start_codings(thread, group.z);
   project(thread, group.y, token.rotary, first_query);
-  choose_scales(thread);
-  for (var i = thread; i < k_elements + v_elements; i += THREADS) {
-    if i < k_elements {
-      new_k[i] = k_encode(QUERIES * HEAD_QUADS, i);
-    } else {
-      new_v[i - k_elements] = v_encode((QUERIES + 1) * HEAD_QUADS, i - k_elements);
+  #if APPENDS
+    choose_scales(thread);
+    for (var i = thread; i < k_elements + v_elements; i += THREADS) {
+      if i < k_elements {
+        new_k[i] = k_encode(QUERIES * HEAD_QUADS, i);
+      } else {
+        new_v[i - k_elements] = v_encode((QUERIES + 1) * HEAD_QUADS, i - k_elements);
+      }
     }
-  }
-  workgroupBarrier();
+    workgroupBarrier();
+  #end
 
   var acc: array<mat2x4f, QUERIES>;
   var state: array<vec2f, QUERIES>;
@@ -95,7 +98,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     #unroll i MY_OCTETS
       let index = share * MY_OCTETS + i;
       if MY_OCTETS * SHARES == OCTETS || index < OCTETS {
-        if start + my_key == token.position {
+        if APPENDS == 1 && start + my_key == token.position {
           #use take_new(k, K_BITS, k[i], index)
         }
         let levels = k_levels(k[i]);
@@ -132,7 +135,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
           #unroll q QUERIES
             weights[q][i] = MASKED;
           #end
-        } else if key == token.position {
+        } else if APPENDS == 1 && key == token.position {
           #use take_new(v, V_BITS, v[i], octet)
         }
       #end
@@ -161,9 +164,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     }
   }
 
-  if group.x * QUERIES % GROUP == 0 && group.z == 0 {
-    write_cache(thread, new_page, head, token.position);
-  }
+  #if APPENDS
+    if group.x * QUERIES % GROUP == 0 && group.z == 0 {
+      write_cache(thread, new_page, head, token.position);
+    }
+  #end
   #unroll turn ceil_div(QUERIES, MERGED)
     #let COUNT = min(MERGED, QUERIES - turn * MERGED)
     workgroupBarrier();

@@ -37,12 +37,20 @@ fn partial_at(token: u32, head: u32, split: u32, splits: u32) -> u32 {
   return ((token * ALL_HEADS + head) * splits + split) * (HEAD_QUADS + 1);
 }
 
+#default PROJECTS = 0
+#if PROJECTS || GATED
+  #include mixer_inputs.wgsl
+#end
+
 #if SPLIT
   #write partials: array<vec4f>
 #else
   #include operand.wgsl
   #include emit.wgsl
 
+  #if GATED
+    #include sigmoid.wgsl
+  #end
   #if SINKS
     #read sinks: array<f32>
   #end
@@ -54,6 +62,10 @@ fn partial_at(token: u32, head: u32, split: u32, splits: u32) -> u32 {
     #if SINKS
       weight += exp2(min(sinks[head] * LOG2_E - state.x, 120));
     #end
-    emit(token, head * (HEAD_SIZE / 16) + unit, v * reciprocal(weight), 65536);
+    var average = v * reciprocal(weight);
+    #unroll i 4 * GATED
+      average[i] = times_sigmoid(average[i], projected(token, Z_AT / 4 + head * HEAD_QUADS + 4 * unit + i));
+    #end
+    emit(token, head * (HEAD_SIZE / 16) + unit, average, 65536);
   }
 #end

@@ -19,7 +19,9 @@
 //   #use accumulate()           weights times staged values, onto the sums
 //   #use spill(piece), fill(piece)   KEYS channels of the sums, to and from `scores`
 
-#let WRITES_CACHE = FUSED
+#default APPENDS = 0
+#let WRITES_CACHE = APPENDS
+#let PROJECTS = FUSED
 #let HEADROOM = 10
 #let SEGMENTS = min(THREADS / ROWS, KEYS / max(MATRIX_K, 8))
 #let SEGMENT_QUADS = KEYS / SEGMENTS / 4
@@ -147,16 +149,18 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
     for (var i = thread; i < GROUP * OCTETS; i += THREADS) {
       staged[i / OCTETS * STAGED_STRIDE + i % OCTETS] = packed_query(i);
     }
-    // The workgroup that will read the token's key and value is the one that writes them.
-    if (last_start - first_key / KEYS * KEYS) / KEYS % groups.z == group.z {
-      choose_scales(thread);
-      write_cache(thread, page_of(sequence, token.position), group.x, token.position);
-      storageBarrier();
-      if begin == last_start {
-        page = page_of(sequence, begin);
-        #use fetch(begin)
+    #if APPENDS
+      // The workgroup that will read the token's key and value is the one that writes them.
+      if (last_start - first_key / KEYS * KEYS) / KEYS % groups.z == group.z {
+        choose_scales(thread);
+        write_cache(thread, page_of(sequence, token.position), group.x, token.position);
+        storageBarrier();
+        if begin == last_start {
+          page = page_of(sequence, begin);
+          #use fetch(begin)
+        }
       }
-    }
+    #end
     workgroupBarrier();
   #end
   #use start_products()

@@ -4,7 +4,8 @@
 // The operand has form IN: see operand.wgsl. EPILOGUE is one of
 //   store  result[token][part][column] = product + bias, for each of the PARTS ranges that the columns are split into
 //   add    result[token][column] += product + bias; with GAINS, also emits that sum as a deferred operand
-//   gate   emits silu(gate) * product. With PAIRED, gate and up panels alternate; else the gates are in `result`.
+//   gate   emits gated(gate, product). With PAIRED, gate and up panels alternate; else the gates are in `result`.
+// Unless they are zero, SCALE multiplies product and bias, and SOFTCAP then bounds what is stored.
 //
 // The kernel gives product(slot, quad): four finished sums of the tile's rows, for the token that it keeps in `slot`.
 
@@ -30,6 +31,9 @@
 #if GAINS
   #read gains: array<vec4f>
 #end
+#if EPILOGUE == "gate"
+  #include activation.wgsl
+#end
 #if EMITS
   #include emit.wgsl
   #if OUT == "f16"
@@ -42,7 +46,12 @@ fn input_at(token: u32, word: u32) -> u32 {
 }
 
 #let CODED = IN == "q8" || IN == "q16"
-#if CODED
+#if CODED && !QUANTIZED
+  // Four activations for float weights, from the signed bytes of their codes.
+  fn code_values(bytes: u32) -> vec4f {
+    return vec4f(unpack4xI8(bytes));
+  }
+#elif CODED
   // 32 weights or activations: two words of codes, and what scales them.
   struct Coded { codes: array<vec4u, 2>, scales: vec4f }
 
@@ -95,13 +104,17 @@ fn place_span(token: u32, row: u32, part: u32) -> Span {
   return span;
 }
 
+fn scaled(v: vec4f) -> vec4f {
+  return select(v, v * bitcast<f32>(u32(SCALE)), SCALE != 0);
+}
+
 fn load_given(span: Span, quad: u32, part: u32) -> mat2x4f {
   var given: mat2x4f;
   #if EPILOGUE != "store" && !PAIRED
     given[0] = result[span.at + quad];
   #end
   #if BIAS
-    given[0] += select(vec4f(), bias[span.column / 4 + quad], part == 0);
+    given[0] += select(vec4f(), scaled(bias[span.column / 4 + quad]), part == 0);
   #end
   #if GAINS
     given[1] = gains[span.column / 4 + quad];
@@ -124,9 +137,14 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
       #else
         let gate = span.given[i][0];
       #end
-      v[i] *= gate / (1 + exp(min(-gate, vec4f(80))));
+      v[i] = gated(gate, v[i]);
     #else
-      v[i] += span.given[i][0];
+      v[i] = scaled(v[i]) + span.given[i][0];
+      #if SOFTCAP
+        // Adding 0 * v keeps what is not finite so, for the sampler to find.
+        let cap = bitcast<f32>(u32(SOFTCAP));
+        v[i] = cap * tanh(clamp(v[i] / cap, vec4f(-15), vec4f(15))) + f32(hidden_zero(slot)) * v[i];
+      #end
       result[span.at + i] = v[i];
     #end
   #end
@@ -136,7 +154,7 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
       let unit_gains = Unit(span.given[0][1], span.given[1][1], span.given[2][1], span.given[3][1]);
       emit(span.token, span.column / 16, times_gains(unit, unit_gains), unit_squares(unit));
     #elif OUT == "f16"
-      // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |silu(g) u| <= |x|^2 |gate row| |up row|.
+      // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |gated(g, u)| <= |x|^2 |gate row| |up row|.
       emit(span.token, span.column / 16, unit, span.tail.y * sqrt(row_lengths.x) * sqrt(row_lengths.y));
     #else
       emit(span.token, span.column / 16, unit, 0);

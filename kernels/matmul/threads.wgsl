@@ -1,12 +1,13 @@
-// Tiled matmul in which each thread keeps a small tile of sums: on packed int8 dot products for a q8 operand, and on
-// plain floats otherwise. A thread takes every ACROSS_TOKENS-th token, and every ACROSS_ROWS-th group of four rows.
+// Tiled matmul in which each thread keeps a small tile of sums: on packed int8 dot products where both sides are codes,
+// else on floats. A thread takes every ACROSS_TOKENS-th token, and every ACROSS_ROWS-th group of four rows.
 
 #let PIECE = ACROSS_TOKENS
 #include matmul/tile.wgsl
 
 #let MY_TOKENS = TILE_TOKENS / ACROSS_TOKENS
 #let MY_ROWS = TILE_ROWS / ACROSS_ROWS
-#let WORDS = IN == "q8" ? 3 : 8 // of a block, staged
+#let DOTS = CODED && QUANTIZED
+#let WORDS = DOTS ? 3 : 8 // of a block, staged
 #let INPUT_AT = STEP * WORDS * TILE_ROWS
 #let INPUT_LOADS = ceil_div(TILE_TOKENS * STEP * WORDS, THREADS)
 #require MY_ROWS % 4 == 0
@@ -28,10 +29,14 @@ fn input_task(place: Place, i: u32) -> u32 {
 }
 
 fn input_word(token: u32, block: u32, word: u32) -> vec4u {
-  #if IN == "q8"
+  #if DOTS
     let first = input[input_at(token, 2 * block + select(word, IN_TAIL, word == 2))];
     let second = input[input_at(token, 2 * block + select(word, IN_TAIL + 1, word == 2))];
     return select(first, vec4u(first.xy, second.xy), word == 2);
+  #elif CODED
+    let unit = 2 * block + word / 4;
+    let scale = bitcast<f32>(input[input_at(token, IN_TAIL + unit)].x);
+    return bitcast<vec4u>(code_values(input[input_at(token, unit)][word % 4]) * scale);
   #else
     return input[input_at(token, 8 * block + word)];
   #end
@@ -46,7 +51,7 @@ fn input_word(token: u32, block: u32, word: u32) -> vec4u {
   #end
 #end
 
-#if IN == "q8"
+#if DOTS
   fn staged(at: u32, stride: u32) -> Coded {
     return Coded(array(tile[at], tile[at + stride]), bitcast<vec4f>(tile[at + 2 * stride]));
   }
@@ -68,7 +73,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       let task = weight_task(place, i);
       let at = task.y * WORDS * TILE_ROWS + row_slot(task.x);
       if has_weight_task(place, i) {
-        #if IN == "q8"
+        #if DOTS
           let coded = coded_weights(blocks[i]);
           tile[at] = coded.codes[0];
           tile[at + TILE_ROWS] = coded.codes[1];
@@ -86,25 +91,25 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     workgroupBarrier();
     #use fetch(min(step + 1, last))
 
-    #let JUMP = IN == "q8" ? 3 : 1
+    #let JUMP = DOTS ? 3 : 1
     for (var word = 0u; word < STEP * WORDS; word += JUMP) {
       let rows_at = word * TILE_ROWS + corner.y;
       let tokens_at = INPUT_AT + word * TILE_TOKENS + corner.x;
-      #if IN == "q8"
+      #if DOTS
         var w: array<Coded, MY_ROWS>;
       #else
         var w: array<vec4f, MY_ROWS>;
       #end
       #unroll r MY_ROWS
         let at = rows_at + row_slot(r / 4 * 4 * ACROSS_ROWS + r % 4);
-        #if IN == "q8"
+        #if DOTS
           w[r] = staged(at, TILE_ROWS);
         #else
           w[r] = bitcast<vec4f>(tile[at]);
         #end
       #end
       #unroll t MY_TOKENS
-        #if IN == "q8"
+        #if DOTS
           let x = staged(tokens_at + t * ACROSS_TOKENS, TILE_TOKENS);
           #unroll r MY_ROWS
             let codes = vec2i(dot_word(w[r].codes[0], x.codes[0]), dot_word(w[r].codes[1], x.codes[1]));

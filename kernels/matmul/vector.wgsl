@@ -83,9 +83,19 @@ fn in_round(slice: u32, i: u32) -> u32 {
 // `index` counts staged blocks.
 fn add_block(sum: f32, block: Block, index: u32) -> f32 {
   let at = index * BLOCK_WORDS;
-  #if CODED
+  #let SECOND = BLOCK_WORDS / 2
+  #if CODED && !QUANTIZED
+    var halves: vec2f;
+    #unroll quad 8
+      var x = code_values(staged[at + quad / 4 * SECOND][quad % 4]);
+      #if IN == "q16"
+        x = 256 * x + code_values(staged[at + quad / 4 * SECOND + 1][quad % 4]);
+      #end
+      halves[quad / 4] += dot(block_values(block, quad), x);
+    #end
+    return sum + dot(halves, vec2f(staged_scales[2 * index].x, staged_scales[2 * index + 1].x));
+  #elif CODED
     let w = coded_weights(block);
-    #let SECOND = BLOCK_WORDS / 2
     var codes = vec2i(dot_word(w.codes[0], staged[at]), dot_word(w.codes[1], staged[at + SECOND]));
     #if IN == "q16"
       codes = 256 * codes + vec2i(dot_word(w.codes[0], staged[at + 1]), dot_word(w.codes[1], staged[at + 3]));

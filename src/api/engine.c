@@ -131,8 +131,6 @@ void dn_engine_release(dunlin_engine *engine) {
 void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *info) {
   const dn_decoder *decoder = &engine->core.decoder;
   const dn_description *d = decoder->description;
-  uint64_t head_bytes =
-      dn_kv_bytes(decoder->options.k_type, d->head_size) + dn_kv_bytes(decoder->options.v_type, d->head_size);
   *info = (dunlin_engine_info){
       .adapter = decoder->ops.caps.adapter,
       .tier = decoder->ops.caps.tier,
@@ -141,15 +139,21 @@ void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *inf
       .chunk = decoder->options.chunk,
       .memory = decoder->memory,
       .weight_bytes_per_token = dn_matrix_bytes(&decoder->weights.head, decoder->weights.head.rows),
-      .cache_bytes_per_token = head_bytes * d->kv_heads * d->layer_count,
-      .flops_per_token =
-          2ULL * d->layer_count * d->width * (2ULL * (d->heads + d->kv_heads) * d->head_size + 3ULL * d->ffn_width),
-      .flops_per_pair = 4ULL * d->head_size * d->heads * d->layer_count,
   };
   if (engine->core.speculator.draft) add_memory(&info->memory, engine->core.speculator.draft->memory);
   const dn_plan *plan = dn_plan_for(&decoder->body, 1);
-  for (size_t i = 0; i < dn_plan_size(plan); i++)
-    if (!dn_plan_at(plan, i)->launch.attends) info->weight_bytes_per_token += dn_plan_at(plan, i)->launch.bytes;
+  for (size_t i = 0; i < dn_plan_size(plan); i++) {
+    const dn_launch *launch = &dn_plan_at(plan, i)->launch;
+    info->weight_bytes_per_token += launch->attends ? 0 : launch->bytes;
+    info->flops_per_token += launch->attends ? 0 : launch->flops;
+  }
+  for (const dn_layer_description *layer = d->layers; layer < d->layers + d->layer_count; layer++) {
+    const dn_attention_shape *a = &decoder->mixers.kinds[layer->kind].shape;
+    if (layer->mixer != DN_ATTENTION || a->windows) continue; // their cost does not grow with the context
+    uint64_t head_bytes = dn_kv_bytes(a->k_type, a->head_size) + dn_kv_bytes(a->v_type, a->head_size);
+    info->cache_bytes_per_token += head_bytes * a->kv_heads;
+    info->flops_per_pair += 4ULL * a->head_size * a->heads;
+  }
 }
 
 void dunlin_engine_statistics(const dunlin_engine *engine, dunlin_statistics *statistics) {

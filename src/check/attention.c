@@ -3,6 +3,7 @@
 #include "check/check.h"
 
 #define EPSILON 1e-6F
+enum { KEYS = 1, VALUES, GATES }; // among the inputs
 enum { QKV = 1, ANGLES, GAINS, SEQUENCES = 3, FILL_CHUNK = 1024 };
 
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
   dn_step step;
   dn_attention attention;
   dn_kv_cache cache;
-  dn_slice qkv;
+  dn_mixer_inputs qkv;
   dn_operand output;
 } trial;
 
@@ -25,23 +26,21 @@ static uint32_t length_of(const trial *t, uint32_t sequence) {
 
 // What the QKV matmul gave. Some keys are much longer than those before them, so that running maxima must move.
 static double projected(const trial *t, uint32_t sequence, uint32_t position, uint32_t column) {
-  const dn_attention_shape *shape = &t->attention.shape;
-  double value = dn_normal(t->seed + QKV, ((uint64_t)position * SEQUENCES + sequence) * shape->qkv_width + column);
-  if (column >= shape->v_at) return (float)value;
+  double value = dn_normal(t->seed + QKV, ((uint64_t)position * SEQUENCES + sequence) * t->qkv.width + column);
+  if (column >= t->qkv.columns[VALUES]) return (float)value;
   if (t->c->magnitude) return dn_from_half(dn_to_half(value * t->c->magnitude));
-  return (float)(column >= shape->k_at && position % 83 == 70 && position < 256 ? value * (4 + position / 32.0)
-                                                                                : value);
+  return (float)(column >= t->qkv.columns[KEYS] && position % 83 == 70 && position < 256 ? value * (4 + position / 32.0)
+                                                                                         : value);
 }
 
 // A head after its norm, rotary embedding and the cache's rotation. `column` is where it starts.
 static void ideal_head(const trial *t, uint32_t sequence, uint32_t position, uint32_t column, double *head) {
   const dn_attention_case *c = t->c;
-  const dn_attention_shape *shape = &t->attention.shape;
-  bool value = column >= shape->v_at;
+  bool value = column >= t->qkv.columns[VALUES];
   double squares = 0;
   for (uint32_t i = 0; i < c->head_size; i++) squares += pow(head[i] = projected(t, sequence, position, column + i), 2);
   for (uint32_t i = 0; !value && c->head_norm && i < c->head_size; i++)
-    head[i] *= t->gains[(column >= shape->k_at) * c->head_size + i] / sqrt(squares / c->head_size + EPSILON);
+    head[i] *= t->gains[(column >= t->qkv.columns[KEYS]) * c->head_size + i] / sqrt(squares / c->head_size + EPSILON);
   for (uint32_t i = 0; !value && i < 4 * c->rotary_quads; i += 2) {
     const float *turn = t->rotary + (size_t)position * 4 * c->rotary_quads + i;
     double x = head[i], y = head[i + 1];
@@ -77,9 +76,9 @@ static bool make_data(trial *t) {
 
 // Adds a run to the step, and its QKV results to `staging`, cut into parts that add up to them exactly.
 static void add_run(trial *t, uint32_t sequence, uint32_t position, uint32_t count, uint32_t first_column) {
-  size_t width = t->attention.shape.qkv_width, parts = t->c->parts;
+  size_t width = t->qkv.width, parts = t->c->parts;
   float *to = t->staging + t->step.shape.counts[DN_TOKENS] * parts * width;
-  dn_step_add_run(&t->step, t->pages[sequence], position, count);
+  dn_step_add_run(&t->step, t->pages[sequence], position, count, 0);
   for (uint32_t i = 0; i < count; i++)
     for (uint32_t column = first_column; column < width; column++)
       for (size_t part = 0; part < parts; part++)
@@ -88,8 +87,8 @@ static void add_run(trial *t, uint32_t sequence, uint32_t position, uint32_t cou
 }
 
 static void send(trial *t) {
-  size_t count = (size_t)t->step.shape.counts[DN_TOKENS] * t->c->parts * t->attention.shape.qkv_width;
-  dn_gpu_write(t->ops.gpu, t->qkv, t->staging, count * sizeof(float));
+  size_t count = (size_t)t->step.shape.counts[DN_TOKENS] * t->c->parts * t->qkv.width;
+  dn_gpu_write(t->ops.gpu, t->qkv.buffer, t->staging, count * sizeof(float));
   dn_step_send(&t->step);
 }
 
@@ -98,7 +97,7 @@ static void run_steps(trial *t, const dn_plan *plan) {
   for (uint32_t s = 0; s < SEQUENCES; s++)
     for (uint32_t position = 0; position < c->runs[s].position; position += FILL_CHUNK) {
       dn_step_clear(&t->step);
-      add_run(t, s, position, DN_MIN(FILL_CHUNK, c->runs[s].position - position), t->attention.shape.k_at);
+      add_run(t, s, position, DN_MIN(FILL_CHUNK, c->runs[s].position - position), t->qkv.columns[KEYS]);
       t->step.shape.conditions = DN_WHEN_TILED; // neither whole nor split: only the append runs
       send(t);
       dn_rig_run(plan, &t->step.shape);
@@ -121,7 +120,7 @@ static void compare_cache(const trial *t, uint32_t sequence, uint32_t head, bool
   const dn_kv_type *type = values ? c->v_type : c->k_type;
   uint32_t shard_heads = t->cache.shard_heads,
            heads = DN_MIN(shard_heads, c->kv_heads - head / shard_heads * shard_heads);
-  uint32_t column = (values ? t->attention.shape.v_at : t->attention.shape.k_at) + head * c->head_size;
+  uint32_t column = (values ? t->qkv.columns[VALUES] : t->qkv.columns[KEYS]) + head * c->head_size;
   for (uint32_t position = 0; position < length_of(t, sequence); position++) {
     double ideal[DN_MAX_HEAD_SIZE] = {0}, length = 0;
     dn_rounded got[DN_MAX_HEAD_SIZE];
@@ -204,9 +203,9 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   const dn_attention_case *c = t->c;
   dn_ops *ops = &t->ops;
   uint32_t k_at = c->heads * c->head_size, kv_width = c->kv_heads * c->head_size;
-  dn_attention_shape shape = {c->heads,        c->kv_heads,     c->head_size,        1 / sqrtf((float)c->head_size),
-                              c->k_type,       c->v_type,       k_at + 2 * kv_width, k_at,
-                              k_at + kv_width, c->rotary_quads, .epsilon = EPSILON};
+  t->qkv = (dn_mixer_inputs){{0}, c->parts, k_at + 2 * kv_width, {0, k_at, k_at + kv_width}};
+  dn_attention_shape shape = {c->heads,  c->kv_heads, c->head_size,    1 / sqrtf((float)c->head_size),
+                              c->k_type, c->v_type,   c->rotary_quads, .epsilon = EPSILON};
   shape.rotary = dn_rig_floats(ops, t->rotary, 4 * (size_t)t->longest * c->rotary_quads + 1);
   dn_step_limits limits = {DN_MAX(t->tokens, DN_MIN(FILL_CHUNK, t->longest)), SEQUENCES, 1, t->longest};
   limits.tiles = dn_attention_tiles(&shape, &c->choice, limits);
@@ -217,9 +216,9 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   if (c->splits > 1 && t->tokens * c->splits > t->attention.partial_room)
     dn_error_set(dn_ops_failure(ops), DUNLIN_ERROR_ARGUMENT, "%u tokens are too many for %u splits", t->tokens,
                  c->splits);
-  size_t floats = (size_t)limits.tokens * c->parts * shape.qkv_width;
+  size_t floats = (size_t)limits.tokens * c->parts * t->qkv.width;
   t->staging = dn_ops_alloc(ops, floats, sizeof(float));
-  t->qkv = dn_ops_buffer(ops, floats * sizeof(float));
+  t->qkv.buffer = dn_ops_buffer(ops, floats * sizeof(float));
   if (!dn_ops_check(ops, NULL)) return;
   for (uint32_t i = 0; i * t->cache.shard_heads < c->kv_heads; i++) {
     dn_rig_poison(ops, t->cache.shards[i].k);
@@ -230,8 +229,7 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   dn_rig_poison(ops, t->output.buffer);
 
   bool decodes = c->runs[0].count <= 1 && c->runs[1].count <= 1 && c->runs[2].count <= 1;
-  dn_attention_call call = {&t->cache, t->qkv, c->parts, {0}, decodes ? 1 : SEQUENCES + 1, DN_MAX(t->tokens, 2),
-                            &t->output};
+  dn_attention_call call = {&t->cache, t->qkv, {0}, decodes ? 1 : SEQUENCES + 1, DN_MAX(t->tokens, 2), &t->output};
   if (c->head_norm) call.head_gains = dn_rig_floats(ops, t->gains, 2 * (size_t)c->head_size);
   dn_plan plan = {ops};
   dn_attend(&plan, &t->attention, &call);

@@ -177,7 +177,7 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   t->input = dn_operand_create(ops, c->form, c->tokens, c->cols, c->deferred);
   dn_plan norm = {ops}, plan = {ops};
   dn_norm(&norm,
-          &(dn_norm_call){dn_rig_floats(ops, t->residual, room * dn_padded(c->cols)),
+          &(dn_norm_call){DN_TOKENS, dn_rig_floats(ops, t->residual, room * dn_padded(c->cols)),
                           dn_rig_floats(ops, t->gains, dn_padded(c->cols)), c->cols, EPSILON, .output = &t->input});
 
   bool adds = c->epilogue == DN_EPILOGUE_ADD, emits = c->epilogue == DN_EPILOGUE_GATE || (adds && c->deferred);

@@ -52,7 +52,7 @@ bool dn_engine_create(dn_engine *engine, dn_gpu *gpu, const dn_description *desc
   engine->pacer = (dn_pacer){ops->tuning.steps_in_flight, ops->tuning.steps_in_flight};
   dn_pooler_create(&engine->pooler, &decoder->step, decoder->residual, decoder->weights.output_gains,
                    description->width, description->norm_epsilon);
-  dn_scheduler_limits limits = {options->context, decoder->options.chunk, slots, description->rotary.long_after};
+  dn_scheduler_limits limits = {options->context, decoder->options.chunk, slots, description->kinds->rotary.long_after};
   return dn_ops_check(ops, err) && dn_scheduler_create(&engine->scheduler, limits, err);
 }
 

@@ -3,9 +3,9 @@
 static void run_chunk(dn_engine *engine, dn_evaluation *e) {
   dn_decoder *decoder = &engine->decoder;
   uint32_t count = (uint32_t)DN_MIN(e->count - e->computed, decoder->options.chunk);
-  dn_step_clear(&decoder->step);
-  dn_decoder_add_run(decoder, dn_scheduler_lend_pages(&engine->scheduler), (uint32_t)e->computed, e->ids + e->computed,
-                     count, e->count);
+  dn_decoder_begin_step(decoder);
+  const uint32_t *pages = dn_scheduler_lend_pages(&engine->scheduler);
+  dn_decoder_add_run(decoder, &(dn_past){pages, pages}, (uint32_t)e->computed, e->ids + e->computed, count, e->count);
   dn_decoder_run_body(decoder, true);
   e->chunk_start = e->computed;
   e->computed += count;

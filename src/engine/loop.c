@@ -164,7 +164,8 @@ static void add_checking_run(dn_engine *engine, const dn_run *run) {
                       run->guesses);
   uint32_t ids[1 + DN_MAX_GUESSES] = {job->tokens.ids[run->position]};
   for (uint32_t i = 0; i < run->guesses; i++) ids[1 + i] = DN_FED + dn_guess_place(&decoder->sampler, i);
-  dn_decoder_add_run(decoder, job->slot->pages, run->position, ids, 1 + run->guesses, run->length);
+  dn_decoder_add_run(decoder, &(dn_past){job->slot->pages, job->slot->pages}, run->position, ids, 1 + run->guesses,
+                     run->length);
   for (uint32_t i = 0; i <= run->guesses; i++) add_row(engine, run, i, dn_check_place(&decoder->sampler, i));
 }
 
@@ -184,7 +185,8 @@ static void add_run(dn_engine *engine, dn_flight *flight, const dn_run *run) {
   }
   uint32_t fed = DN_FED + run->slot;
   const uint32_t *ids = run->position < job->tokens.count ? job->tokens.ids + run->position : &fed;
-  dn_decoder_add_run(decoder, job->slot->pages, run->position, ids, run->count, run->length);
+  dn_decoder_add_run(decoder, &(dn_past){job->slot->pages, job->slot->pages}, run->position, ids, run->count,
+                     run->length);
   uint32_t end = counts[DN_TOKENS];
   if (generation->pooling == DUNLIN_POOL_MEAN)
     dn_pooler_add(&engine->pooler, (dn_pooled_run){end - run->count, end, run->slot, run->position});
@@ -220,7 +222,7 @@ static bool take_off(dn_engine *engine) {
   dn_flight *flight = &engine->flights[engine->flight_count++];
   *flight = (dn_flight){flight->readback, flight->vectors, flight->tickets, .guesses = engine->runs->guesses};
   if (flight->guesses) flight->left = now(engine);
-  dn_step_clear(&decoder->step);
+  dn_decoder_begin_step(decoder);
   for (uint32_t i = 0; i < count; i++) add_run(engine, flight, &engine->runs[i]);
   const uint32_t *counts = decoder->step.shape.counts;
   flight->plain = counts[DN_TOKENS] == count && counts[DN_ROWS] == count && !engine->held;

@@ -28,8 +28,8 @@ bool dn_speculator_wants(dn_speculator *s, const dunlin_tokens *tokens) {
 static void run_draft(const dn_speculator *s, size_t position, const uint32_t *ids, uint32_t count, size_t length,
                       const dunlin_sampling *sampling) {
   dn_decoder *draft = s->draft;
-  dn_step_clear(&draft->step);
-  dn_decoder_add_run(draft, s->pages, (uint32_t)position, ids, count, length);
+  dn_decoder_begin_step(draft);
+  dn_decoder_add_run(draft, &(dn_past){s->pages, s->pages}, (uint32_t)position, ids, count, length);
   if (sampling) dn_step_add_row(&draft->step, count - 1, 0, sampling);
   dn_decoder_run_body(draft, false);
   if (!sampling) return;
@@ -42,7 +42,7 @@ static void draft_guesses(dn_speculator *s, const dn_sampler *target, const dunl
                           const dunlin_sampling *sampling, uint32_t count) {
   dn_decoder *draft = s->draft;
   dn_gpu *gpu = draft->ops.gpu;
-  const dn_rotary *rotary = &draft->description->rotary;
+  const dn_rotary *rotary = &draft->description->kinds->rotary;
   size_t length = tokens->count, at = 0;
   if (dn_rotary_base(rotary, s->seen.count) == dn_rotary_base(rotary, length))
     while (at < DN_MIN(s->seen.count, length - 1) && s->seen.ids[at] == tokens->ids[at]) at++;

@@ -64,18 +64,25 @@ static void read_sizes(const dn_settings *s, dn_description *d) {
   d->layer_count = dn_setting_count(s, (dn_name){"block_count", "num_hidden_layers"}, DN_REQUIRED, 1, MAX_LAYERS);
   d->width = dn_setting_count(s, (dn_name){"embedding_length", "hidden_size"}, DN_REQUIRED, 1, MAX_WIDTH);
   d->ffn_width = dn_setting_count(s, (dn_name){"feed_forward_length", "intermediate_size"}, DN_REQUIRED, 1, MAX_FFN);
-  d->heads = dn_setting_count(s, (dn_name){"attention.head_count", "num_attention_heads"}, DN_REQUIRED, 1, MAX_HEADS);
-  d->kv_heads =
-      dn_setting_count(s, (dn_name){"attention.head_count_kv", "num_key_value_heads"}, d->heads, 1, MAX_HEADS);
-  uint32_t even_split = d->width / d->heads;
-  d->head_size = dn_setting_count(s, (dn_name){"attention.key_length", "head_dim"}, even_split, 2, DN_MAX_HEAD_SIZE);
+  d->kinds->heads =
+      dn_setting_count(s, (dn_name){"attention.head_count", "num_attention_heads"}, DN_REQUIRED, 1, MAX_HEADS);
+  d->kinds->kv_heads =
+      dn_setting_count(s, (dn_name){"attention.head_count_kv", "num_key_value_heads"}, d->kinds->heads, 1, MAX_HEADS);
+  uint32_t even_split = d->width / d->kinds->heads;
+  d->kinds->head_size =
+      dn_setting_count(s, (dn_name){"attention.key_length", "head_dim"}, even_split, 2, DN_MAX_HEAD_SIZE);
   d->max_context =
       dn_setting_count(s, (dn_name){"context_length", "max_position_embeddings"}, DN_REQUIRED, 1, UINT32_MAX);
   d->norm_epsilon =
       (float)dn_setting_number(s, (dn_name){"attention.layer_norm_rms_epsilon", "rms_norm_eps"}, DN_REQUIRED, 1e-30, 1);
-  if (d->heads % d->kv_heads)
-    (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%u heads cannot share %u KV heads", d->heads, d->kv_heads);
-  if (dn_setting_count(s, (dn_name){"attention.value_length"}, d->head_size, 0, UINT32_MAX) != d->head_size)
+  d->kind_count = 1;
+  d->kinds->scale = 1 / sqrtf((float)d->kinds->head_size);
+  d->embedding_scale = d->block_scale = d->logit_scale = 1;
+  if (d->kinds->heads % d->kinds->kv_heads)
+    (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%u heads cannot share %u KV heads", d->kinds->heads,
+                           d->kinds->kv_heads);
+  if (dn_setting_count(s, (dn_name){"attention.value_length"}, d->kinds->head_size, 0, UINT32_MAX) !=
+      d->kinds->head_size)
     (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "a value_length unlike the key_length is not supported");
 }
 

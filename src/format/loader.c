@@ -114,7 +114,7 @@ static bool ask_divisors(dn_loader *l) {
 static bool got_divisors(dn_loader *l) {
   float values[DN_MAX_HEAD_SIZE / 2];
   dn_widen(l->divisors[l->regime].type, l->bytes.data, l->divisors[l->regime].cols, values);
-  return dn_rotary_divide(&l->result.description.rotary, l->regime++, values, &l->err) && ask_divisors(l);
+  return dn_rotary_divide(&l->result.description.kinds->rotary, l->regime++, values, &l->err) && ask_divisors(l);
 }
 
 static bool describe_tensors(dn_loader *l) {

@@ -106,7 +106,7 @@ static void take_layers(binder *b, const dn_architecture *architecture, dn_descr
   // GGUF has no such setting: there, a bias counts if it is stored.
   bool biased = dn_setting_count(b->settings, (dn_name){NULL, "attention_bias"}, !!b->settings->gguf, 0, 1);
   int qkv_bias = biased || architecture->qkv_bias ? MAYBE : NEVER, qk_norm = architecture->qk_norm ? ALWAYS : NEVER;
-  uint32_t q = d->heads * d->head_size, kv = d->kv_heads * d->head_size;
+  uint32_t q = d->kinds->heads * d->kinds->head_size, kv = d->kinds->kv_heads * d->kinds->head_size;
   const slot slots[DN_ROLE_COUNT] = {
       [DN_ATTN_NORM] = {ALWAYS, d->width},
       [DN_Q] = {ALWAYS, d->width, q},
@@ -115,8 +115,8 @@ static void take_layers(binder *b, const dn_architecture *architecture, dn_descr
       [DN_Q_BIAS] = {qkv_bias, q},
       [DN_K_BIAS] = {qkv_bias, kv},
       [DN_V_BIAS] = {qkv_bias, kv},
-      [DN_Q_NORM] = {qk_norm, d->head_size},
-      [DN_K_NORM] = {qk_norm, d->head_size},
+      [DN_Q_NORM] = {qk_norm, d->kinds->head_size},
+      [DN_K_NORM] = {qk_norm, d->kinds->head_size},
       [DN_OUT] = {ALWAYS, q, d->width},
       [DN_OUT_BIAS] = {biased ? MAYBE : NEVER, d->width},
       [DN_FFN_NORM] = {ALWAYS, d->width},
@@ -124,7 +124,10 @@ static void take_layers(binder *b, const dn_architecture *architecture, dn_descr
       [DN_UP] = {ALWAYS, d->width, d->ffn_width},
       [DN_DOWN] = {ALWAYS, d->ffn_width, d->width},
   };
-  for (b->layer = 0; b->layer < (int)d->layer_count; b->layer++) take_layer(b, slots, d->layers[b->layer].tensors);
+  for (b->layer = 0; b->layer < (int)d->layer_count; b->layer++) {
+    d->layers[b->layer].kv_layer = (uint32_t)b->layer;
+    take_layer(b, slots, d->layers[b->layer].tensors);
+  }
   b->layer = NO_LAYER;
 }
 
@@ -159,7 +162,7 @@ bool dn_describe_tensors(const dn_settings *settings, const dn_architecture *arc
   take_ends(&b, description);
   take_layers(&b, architecture, description);
   b.census = NULL; // the rest are no weights
-  if (settings->gguf) take_divisors(&b, &description->rotary, divisors);
+  if (settings->gguf) take_divisors(&b, &description->kinds->rotary, divisors);
 
   for (size_t i = 0; i < dn_table_size(table); i++) {
     const dn_entry *entry = &dn_table_entries(table)[i];

@@ -119,7 +119,7 @@ static double inherited(const rope *r, const dn_settings *top, dn_name key, doub
 
 void dn_describe_rotary(const dn_settings *settings, const dn_architecture *architecture, dn_description *description) {
   static const dn_name refused[] = {{"rope.dimension_sections", "mrope_section"}, {NULL, "full_attention"}};
-  dn_rotary *rotary = &description->rotary;
+  dn_rotary *rotary = &description->kinds->rotary;
   rope r = {.settings = *settings, .context = description->max_context, .rotary = rotary};
   r.settings.json = yyjson_obj_get(settings->json, "rope_scaling");
   if (!yyjson_obj_size(r.settings.json)) r.settings.json = yyjson_obj_get(settings->json, "rope_parameters");
@@ -134,8 +134,8 @@ void dn_describe_rotary(const dn_settings *settings, const dn_architecture *arch
   if (part != 1 && !phi)
     (void)dn_settings_fail(settings, DUNLIN_ERROR_UNSUPPORTED, "partial_rotary_factor is not supported in a %s model",
                            description->architecture);
-  rotary->channels = dn_setting_count(settings, (dn_name){"rope.dimension_count"}, floor(description->head_size * part),
-                                      0, description->head_size);
+  rotary->channels = dn_setting_count(settings, (dn_name){"rope.dimension_count"},
+                                      floor(description->kinds->head_size * part), 0, description->kinds->head_size);
   if (!rotary->channels || rotary->channels % 2)
     (void)dn_settings_fail(settings, DUNLIN_ERROR_UNSUPPORTED, "rotary over %u channels is not supported",
                            rotary->channels);

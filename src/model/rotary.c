@@ -5,6 +5,13 @@
 
 enum { BATCH = 512 }; // rows written at once
 
+uint32_t dn_rotary_quads(const dn_rotary *rotary) {
+  uint32_t pairs = rotary->channels / 2;
+  while (pairs && rotary->gain == 1 && rotary->frequencies[0][pairs - 1] == 0 && rotary->frequencies[1][pairs - 1] == 0)
+    pairs--;
+  return DN_CEIL_DIV(pairs, 2);
+}
+
 // Within a batch each row is the last one turned once more, which in doubles is exact to f32 and far cheaper than sin.
 static void fill(float *rows, const dn_rotary *rotary, int regime, uint32_t position, uint32_t count) {
   uint32_t pairs = 2 * dn_rotary_quads(rotary);

@@ -5,7 +5,8 @@
 #include "format/description.h"
 #include "ops/plan.h"
 
-static inline uint32_t dn_rotary_quads(const dn_rotary *rotary) { return DN_CEIL_DIV(rotary->channels, 4); }
+// How many of a head's first quads change.
+uint32_t dn_rotary_quads(const dn_rotary *rotary);
 
 // The row of position 0 in a sequence of `length` tokens.
 static inline uint32_t dn_rotary_base(const dn_rotary *rotary, size_t length) {

@@ -11,7 +11,9 @@ static dn_type stored_type(const dn_tensor *tensor, dn_type quant) {
   return dn_quantized(tensor->type) || quant == DN_F32 ? tensor->type : quant;
 }
 
+// This and the next give an absent tensor an empty result.
 static dn_matrix plain_matrix(const builder *b, const dn_tensor *tensor, dn_type quant, dn_upload upload) {
+  if (!tensor->rows) return (dn_matrix){0};
   dn_matrix matrix = dn_matrix_create(b->ops, stored_type(tensor, quant), tensor->rows, tensor->cols, 32);
   upload.source = *tensor;
   upload.matrix = &matrix;
@@ -26,85 +28,116 @@ static dn_slice plain_vector(const builder *b, const dn_tensor *tensor) {
   return vector;
 }
 
-// An upload of something that has a row for each channel of some heads. Queries and keys get their rotary pairs joined.
-static dn_upload of_heads(const builder *b, const dn_tensor *tensor, uint32_t first_row, bool turned) {
-  const dn_rotary *rotary = &b->description->rotary;
-  return (dn_upload){*tensor, .first_row = first_row, .head_size = b->description->head_size,
-                     .half_rotary = turned && !rotary->interleaved ? rotary->channels / 2 : 0};
+// An upload of something that has a row for each channel of a mixer's input with this index. Attention's queries and
+// keys get their rotary pairs joined.
+static dn_upload of_input(const builder *b, const dn_layer_description *layer, dn_role role, uint32_t input,
+                          uint32_t first_row) {
+  const dn_attention_kind *kind = &b->description->kinds[layer->kind];
+  dn_upload upload = {layer->tensors[role], .first_row = first_row};
+  if (layer->mixer == DN_ATTENTION) upload.head_size = kind->head_size;
+  if (layer->mixer == DN_ATTENTION && input < 2 && !kind->rotary.interleaved)
+    upload.half_rotary = kind->rotary.channels / 2;
+  return upload;
 }
 
-static void create_qkv(const builder *b, const dn_weights *weights, const dn_tensor *tensors, dn_layer_weights *layer) {
-  const dn_tensor *qkv = &tensors[DN_Q], *biases = &tensors[DN_Q_BIAS];
-  uint32_t head_size = b->description->head_size, columns[] = {0, weights->k_at, weights->v_at};
-  for (uint32_t first = 0, end = 0; first < 3; first = end) {
-    dn_type type = stored_type(&qkv[first], b->quant);
-    while (end < 3 && stored_type(&qkv[end], b->quant) == type) end++;
-    dn_matrix *matrix = &layer->qkv[layer->qkv_count].matrix;
-    layer->qkv[layer->qkv_count++].column = columns[first];
-    *matrix =
-        dn_matrix_create(b->ops, type, columns[end - 1] + qkv[end - 1].rows - columns[first], qkv->cols, 2 * head_size);
+static void create_inputs(const builder *b, const dn_layer_description *layer, dn_mixer_weights *mixer) {
+  const dn_tensor *inputs = &layer->tensors[DN_Q];
+  // Each starts where a matrix or a shard can start too: for attention, at an even number of heads.
+  uint32_t granule = layer->mixer == DN_ATTENTION ? 2 * b->description->kinds[layer->kind].head_size : 32;
+  uint32_t *columns = mixer->layout.columns;
+  for (uint32_t i = 0; i < DN_MIXER_INPUTS; i++) {
+    columns[i] = mixer->layout.width;
+    mixer->layout.width += DN_ROUND_UP(inputs[i].rows, granule);
+  }
+  for (uint32_t first = 0, end = 0; first < DN_MIXER_INPUTS && inputs[first].rows; first = end) {
+    dn_type type = stored_type(&inputs[first], b->quant);
+    while (end < DN_MIXER_INPUTS && inputs[end].rows && stored_type(&inputs[end], b->quant) == type) end++;
+    dn_matrix *matrix = &mixer->inputs[mixer->input_count].matrix;
+    mixer->inputs[mixer->input_count++].column = columns[first];
+    uint32_t rows = columns[end - 1] + inputs[end - 1].rows - columns[first];
+    *matrix = dn_matrix_create(b->ops, type, rows, inputs->cols, granule);
     for (uint32_t i = first; i < end; i++) {
-      dn_upload upload = of_heads(b, &qkv[i], columns[i] - columns[first], i < 2);
+      dn_upload upload = of_input(b, layer, DN_Q + i, i, columns[i] - columns[first]);
       upload.matrix = matrix;
       dn_upload_add(b->uploader, &upload);
     }
   }
-  for (uint32_t i = 0; i < 3; i++) {
-    if (!biases[i].rows) continue;
-    if (!layer->qkv_bias.size) layer->qkv_bias = dn_ops_buffer(b->ops, weights->qkv_width * sizeof(float));
-    dn_upload upload = of_heads(b, &biases[i], columns[i], i < 2);
-    upload.vector = layer->qkv_bias;
-    dn_upload_add(b->uploader, &upload);
-  }
-  for (uint32_t i = 0; i < 2 && tensors[DN_Q_NORM].rows; i++) {
-    if (!i) layer->head_gains = dn_ops_buffer(b->ops, 2 * sizeof(float) * head_size);
-    dn_upload upload = of_heads(b, &tensors[DN_Q_NORM + i], i * head_size, true);
-    upload.vector = layer->head_gains;
-    dn_upload_add(b->uploader, &upload);
-  }
 }
 
-static void create_gate_and_up(const builder *b, const dn_tensor *gate, const dn_tensor *up, dn_layer_weights *layer) {
-  layer->row_lengths = dn_ops_buffer(b->ops, 2 * sizeof(float));
-  dn_upload uploads[] = {{*gate, .row_lengths = layer->row_lengths},
-                         {*up, .row_lengths = layer->row_lengths, .length_slot = 1}};
+// Uploads a vector for each of the first so many inputs into one buffer of `size` values, if the layer has any.
+static dn_slice joined_vectors(const builder *b, const dn_layer_description *layer, dn_role first, uint32_t count,
+                               const uint32_t *starts, uint32_t size) {
+  dn_slice vector = {0};
+  for (uint32_t i = 0; i < count; i++) {
+    if (!layer->tensors[first + i].rows) continue;
+    if (!vector.size) vector = dn_ops_buffer(b->ops, size * sizeof(float));
+    dn_upload upload = of_input(b, layer, first + i, i, starts[i]);
+    upload.vector = vector;
+    dn_upload_add(b->uploader, &upload);
+  }
+  return vector;
+}
+
+static void create_mixer(const builder *b, const dn_layer_description *layer, dn_mixer_weights *mixer) {
+  uint32_t head_size = b->description->kinds[layer->kind].head_size;
+  create_inputs(b, layer, mixer);
+  mixer->bias = joined_vectors(b, layer, DN_Q_BIAS, 3, mixer->layout.columns, mixer->layout.width);
+  mixer->head_gains = joined_vectors(b, layer, DN_Q_NORM, 2, (uint32_t[]){0, head_size}, 2 * head_size);
+  mixer->sinks = plain_vector(b, &layer->tensors[DN_SINKS]);
+  mixer->out = plain_matrix(b, &layer->tensors[DN_OUT], b->quant, (dn_upload){0});
+  mixer->out_bias = plain_vector(b, &layer->tensors[DN_OUT_BIAS]);
+}
+
+static void create_feed_forward(const builder *b, const dn_tensor *tensors, dn_feed_forward_weights *block) {
+  const dn_tensor *gate = &tensors[DN_GATE], *up = &tensors[DN_UP];
+  if (!up->rows) return;
+  block->row_lengths = dn_ops_buffer(b->ops, 2 * sizeof(float));
+  dn_upload uploads[] = {{*gate, .row_lengths = block->row_lengths},
+                         {*up, .row_lengths = block->row_lengths, .length_slot = 1}};
   dn_type type = stored_type(up, b->quant);
   if (stored_type(gate, b->quant) != type) {
-    layer->gate = plain_matrix(b, gate, b->quant, uploads[0]);
-    layer->up = plain_matrix(b, up, b->quant, uploads[1]);
-    return;
+    block->gate = plain_matrix(b, gate, b->quant, uploads[0]);
+    block->up = plain_matrix(b, up, b->quant, uploads[1]);
+  } else {
+    block->up = dn_matrix_create(b->ops, type, 2 * dn_padded(up->rows), up->cols, 32);
+    for (uint32_t i = 0; i < 2; i++) {
+      uploads[i].matrix = &block->up;
+      uploads[i].first_row = 16 * i;
+      uploads[i].alternate = true;
+      dn_upload_add(b->uploader, &uploads[i]);
+    }
   }
-  layer->up = dn_matrix_create(b->ops, type, 2 * dn_padded(up->rows), up->cols, 32);
-  for (uint32_t i = 0; i < 2; i++) {
-    uploads[i].matrix = &layer->up;
-    uploads[i].first_row = 16 * i;
-    uploads[i].alternate = true;
-    dn_upload_add(b->uploader, &uploads[i]);
-  }
+  block->down = plain_matrix(b, &tensors[DN_DOWN], b->quant, (dn_upload){0});
+}
+
+static void create_layer(const builder *b, uint32_t number, dn_layer_weights *layer) {
+  const dn_layer_description *from = &b->description->layers[number];
+  const dn_tensor *tensors = from->tensors;
+  layer->mixer_gains.before = plain_vector(b, &tensors[DN_ATTN_NORM]);
+  create_mixer(b, from, &layer->mixer);
+  layer->mixer_gains.after = plain_vector(b, &tensors[DN_POST_ATTN_NORM]);
+  layer->feed_forward_gains.before = plain_vector(b, &tensors[DN_FFN_NORM]);
+  create_feed_forward(b, tensors, &layer->feed_forward);
+  layer->feed_forward_gains.after = plain_vector(b, &tensors[DN_POST_FFN_NORM]);
+  layer->extra_gate = plain_matrix(b, &tensors[DN_EXTRA_GATE], b->quant, (dn_upload){0});
+  layer->extra_down = plain_matrix(b, &tensors[DN_EXTRA_DOWN], b->quant, (dn_upload){0});
+  layer->extra_gains.after = plain_vector(b, &tensors[DN_POST_EXTRA_NORM]);
+  layer->scale = plain_vector(b, &tensors[DN_LAYER_SCALE]);
+  if (layer->extra_gate.rows) layer->number = dn_ops_buffer(b->ops, sizeof number);
+  if (layer->number.buffer) dn_gpu_write(b->ops->gpu, layer->number, &number, sizeof number);
 }
 
 void dn_weights_create(dn_weights *weights, dn_uploader *uploader, const dn_description *d, dn_type quant) {
   builder b = {uploader->plan.ops, uploader, d, quant};
-  // Each part starts at an even number of heads, where a matrix or a shard can start too.
-  uint32_t k_at = DN_ROUND_UP(d->heads, 2) * d->head_size, kv_width = DN_ROUND_UP(d->kv_heads, 2) * d->head_size;
-  *weights = (dn_weights){k_at + 2 * kv_width, k_at, k_at + kv_width};
-
   // Four bits cost more accuracy in the vocabulary's matrices than anywhere else.
   dn_type vocabulary_quant = quant == DN_F32 ? DN_F32 : DN_Q8_0;
   weights->embedding = plain_matrix(&b, &d->embedding, vocabulary_quant, (dn_upload){0});
   weights->head = d->head.rows ? plain_matrix(&b, &d->head, vocabulary_quant, (dn_upload){0}) : weights->embedding;
   weights->output_gains = plain_vector(&b, &d->output_norm);
+  weights->extra_table = plain_matrix(&b, &d->extra.table, vocabulary_quant, (dn_upload){0});
+  weights->extra_projection = plain_matrix(&b, &d->extra.projection, quant, (dn_upload){0});
+  weights->extra_gains = plain_vector(&b, &d->extra.norm);
 
   weights->layers = dn_ops_alloc(b.ops, d->layer_count, sizeof *weights->layers);
-  for (uint32_t i = 0; weights->layers && i < d->layer_count; i++) {
-    const dn_tensor *tensors = d->layers[i].tensors;
-    dn_layer_weights *layer = &weights->layers[i];
-    layer->attention_gains = plain_vector(&b, &tensors[DN_ATTN_NORM]);
-    create_qkv(&b, weights, tensors, layer);
-    layer->out = plain_matrix(&b, &tensors[DN_OUT], quant, (dn_upload){0});
-    layer->out_bias = plain_vector(&b, &tensors[DN_OUT_BIAS]);
-    layer->ffn_gains = plain_vector(&b, &tensors[DN_FFN_NORM]);
-    create_gate_and_up(&b, &tensors[DN_GATE], &tensors[DN_UP], layer);
-    layer->down = plain_matrix(&b, &tensors[DN_DOWN], quant, (dn_upload){0});
-  }
+  for (uint32_t i = 0; weights->layers && i < d->layer_count; i++) create_layer(&b, i, &weights->layers[i]);
 }

@@ -1,27 +1,46 @@
 // A decoder's weights on the GPU, grouped as its matmuls take them.
 #pragma once
 
+#include "ops/linear.h"
 #include "ops/upload.h"
 
 typedef struct {
-  // Q, K and V, joined where their types allow: one matmul each. `column` is where its results go.
+  // Those of DN_Q to DN_ALPHA that the layer has, joined where their types allow: one matmul each.
   struct {
     dn_matrix matrix;
-    uint32_t column;
-  } qkv[3];
-  uint32_t qkv_count;
+    uint32_t column; // where its results go
+  } inputs[DN_MIXER_INPUTS];
+  uint32_t input_count;
+  dn_mixer_inputs layout; // the columns and width of those results
   dn_matrix out;
+  dn_slice bias, out_bias, head_gains, sinks; // optional
+} dn_mixer_weights;
+
+typedef struct {
   dn_matrix gate; // absent when it has the type of `up`, which then holds the panels of both in turn
   dn_matrix up, down;
-  dn_slice attention_gains, ffn_gains;
-  dn_slice qkv_bias, out_bias, head_gains; // optional
-  dn_slice row_lengths;                    // of gate and up
+  dn_slice row_lengths; // of gate and up
+} dn_feed_forward_weights;
+
+// The gains of the norm before a block, and of the optional one after it.
+typedef struct {
+  dn_slice before, after;
+} dn_block_gains;
+
+typedef struct {
+  dn_mixer_weights mixer;
+  dn_feed_forward_weights feed_forward;
+  dn_matrix extra_gate, extra_down;
+  dn_block_gains mixer_gains, feed_forward_gains, extra_gains;
+  dn_slice scale;  // optional
+  dn_slice number; // with an extra block: the layer's own, as a u32, so that all layers share one shader
 } dn_layer_weights;
 
 typedef struct {
-  uint32_t qkv_width, k_at, v_at; // columns of the QKV result
   dn_matrix embedding, head;
   dn_slice output_gains;
+  dn_matrix extra_table, extra_projection;
+  dn_slice extra_gains;
   dn_layer_weights *layers;
 } dn_weights;
 

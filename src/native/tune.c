@@ -113,9 +113,13 @@ static bool enter_matmul(const tuner *t, dn_matmul_shape shape, uint32_t row, en
 
 static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint32_t row, entry *e) {
   const dn_description *d = t->d;
-  dn_heads heads = {d->head_size, d->heads / d->kv_heads};
-  dn_attention_case c = {
-      .heads = d->heads, d->kv_heads, d->head_size, t->options.k_type, t->options.v_type, .parts = 1};
+  dn_heads heads = {d->kinds->head_size, d->kinds->heads / d->kinds->kv_heads};
+  dn_attention_case c = {.heads = d->kinds->heads,
+                         d->kinds->kv_heads,
+                         d->kinds->head_size,
+                         t->options.k_type,
+                         t->options.v_type,
+                         .parts = 1};
   dn_choose_attention(t->caps, heads, &c.choice);
   dn_attention_choice usual = c.choice;
   if (row != USUAL) {
@@ -128,7 +132,7 @@ static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint3
   }
   c.runs->count = tokens;
   c.runs->position = duty == DN_DUTY_SPLIT ? 4096 : 192;
-  uint32_t filling = DN_MIN(DN_MAX(2 * dn_tuning_for(t->caps).cores / d->kv_heads, 2), 32);
+  uint32_t filling = DN_MIN(DN_MAX(2 * dn_tuning_for(t->caps).cores / d->kinds->kv_heads, 2), 32);
   c.splits = duty == DN_DUTY_WHOLE ? 1 : duty == DN_DUTY_SPLIT ? filling : 0;
   c.form = dn_choose_form(t->caps, tokens, true);
 

@@ -150,12 +150,19 @@ static uint32_t offer_cache(dn_plan *plan, const dn_attention *attention, const 
 }
 
 static void offer_projection(dn_plan *plan, const dn_attention_shape *shape, const dn_attention_call *call) {
-  dn_plan_set(plan, "QKV_WIDTH=%u K_AT=%u V_AT=%u PARTS=%u ROTARY_QUADS=%u HEAD_NORM=%d EPSILON=%u", shape->qkv_width,
-              shape->k_at, shape->v_at, call->parts, shape->rotary_quads, call->head_gains.size != 0,
-              dn_float_bits(shape->epsilon));
-  dn_plan_bind(plan, "qkv", call->qkv);
+  dn_plan_set(plan, "APPENDS=%d ROTARY_QUADS=%u HEAD_NORM=%d VALUE_NORM=%d EPSILON=%u GROWTH=%u GROWTH_PERIOD=%u",
+              !call->borrows, shape->rotary_quads, call->head_gains.size != 0, shape->norms_values,
+              dn_float_bits(shape->epsilon), dn_float_bits(shape->query_growth), shape->growth_period);
+  dn_plan_mixer_inputs(plan, &call->inputs);
   dn_plan_bind(plan, "rotary", shape->rotary);
   dn_plan_bind(plan, "head_gains", call->head_gains);
+}
+
+static void offer_output(dn_plan *plan, const dn_attention_call *call, bool projects, bool split) {
+  dn_plan_set(plan, "GATED=%d", call->gated && !split);
+  if (split) return;
+  if (call->gated && !projects) dn_plan_mixer_inputs(plan, &call->inputs);
+  dn_plan_output(plan, call->output);
 }
 
 static dn_launch attending(const dn_attention_shape *shape, uint32_t kv_heads, dn_extent x, dn_extent y,
@@ -173,7 +180,7 @@ static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_at
   offer_projection(plan, &attention->shape, call);
   dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d", v->threads, v->keys, v->queries,
               v->slices, v->merged, split);
-  if (!split) dn_plan_output(plan, call->output);
+  offer_output(plan, call, true, split);
   dn_launch launch =
       attending(&attention->shape, heads / group_of(&attention->shape), (dn_extent){DN_FIXED, heads / v->queries},
                 (dn_extent){DN_TOKENS}, DN_WHEN_DECODE | (split ? DN_WHEN_SPLIT : DN_WHEN_WHOLE));
@@ -205,7 +212,7 @@ static void add_tiled(dn_plan *plan, const dn_attention *attention, const dn_att
   dn_plan_bind(plan, "tiles", attention->step->on_gpu.tiles);
   dn_plan_bind(plan, "attention_bias", call->bias);
   if (fused) offer_projection(plan, &attention->shape, call);
-  if (!split) dn_plan_output(plan, call->output);
+  offer_output(plan, call, fused, split);
   dn_extent tiles = {fused ? DN_TOKENS : DN_TILES};
   dn_plan_add(plan, v->kernel == DN_TILED_ROWS ? "attention/rows.wgsl" : "attention/tiled.wgsl",
               attending(&attention->shape, heads, (dn_extent){DN_FIXED, heads}, tiles, when));
@@ -226,7 +233,7 @@ static void add_merge(dn_plan *plan, const dn_attention *attention, const dn_att
   dn_plan_set(plan, "THREADS=%u", DN_MIN(DN_MIN(plan->ops->caps.max_threads, 512) / quads, most) * quads);
   dn_plan_bind(plan, "sinks", call->sinks);
   dn_plan_bind(plan, "attention_bias", call->bias); // declared with the softmax, though not read here
-  dn_plan_output(plan, call->output);
+  offer_output(plan, call, false, false);
   dn_plan_add(plan, "attention/merge.wgsl",
               (dn_launch){"merge", {{DN_FIXED, shape->heads}, {DN_TOKENS}}, DN_WHEN_SPLIT});
 }

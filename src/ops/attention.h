@@ -1,8 +1,7 @@
 // Attention over a paged KV cache, from the QKV matmul's result to the operand of the output matmul.
 #pragma once
 
-#include "ops/matrix.h"
-#include "ops/step.h"
+#include "ops/linear.h"
 
 // How keys or values are stored: see kernels/attention/cache.wgsl.
 typedef struct {
@@ -24,14 +23,16 @@ typedef struct {
   uint32_t heads, kv_heads, head_size; // a multiple of 16
   float scale;
   const dn_kv_type *k_type, *v_type;
-  uint32_t qkv_width, k_at, v_at; // columns of the QKV result
   uint32_t rotary_quads;
-  dn_slice rotary;  // [row][quad]: cos and sin of two pairs of neighbouring channels
-  float epsilon;    // of the heads' norms
+  dn_slice rotary; // [row][quad]: cos and sin of two pairs of neighbouring channels
+  float epsilon;   // of the heads' norms
+  bool norms_values;
+  float query_growth; // see dn_attention_kind
+  uint32_t growth_period;
   float softcap;    // if not zero, a score s becomes softcap * tanh(s / softcap)
   bool windows;     // tokens' first keys may be above zero
   bool sinks, bias; // calls give these
-  bool imported;    // the caller fills the cache and `queries` itself, so calls give no `qkv`
+  bool imported;    // the caller fills the cache and `queries` itself, so calls give no `inputs`
 } dn_attention_shape;
 
 // False if the GPU cannot hold such heads.
@@ -69,13 +70,14 @@ void dn_plan_cache(dn_plan *plan, const dn_attention *attention, const dn_kv_cac
 
 typedef struct {
   const dn_kv_cache *cache;
-  dn_slice qkv;
-  uint32_t parts;                  // of the QKV matmul
+  dn_mixer_inputs inputs;
   dn_slice head_gains;             // optional: the norms of query and key heads
   uint32_t min_tokens, max_tokens; // of the steps that the plan is for
   const dn_operand *output;
   dn_slice sinks; // f32 [head]: a score that only adds to the softmax's denominator
   dn_slice bias;  // f32, added to scores: see `bias` in kernels/step.wgsl
+  bool borrows;   // the step's keys and values are in the cache already
+  bool gated;     // results are multiplied by the sigmoid of the input Z
 } dn_attention_call;
 
 void dn_attend(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call);

@@ -1,9 +1,10 @@
 #include "ops/linear.h"
 
-void dn_embed(dn_plan *plan, const dn_step *step, const dn_matrix *table, dn_slice latest, dn_slice residual) {
+void dn_embed(dn_plan *plan, const dn_step *step, const dn_matrix *table, float scale, dn_slice latest,
+              dn_slice residual) {
   for (uint32_t first = 0; first < table->rows; first += table->shard_rows) {
     uint32_t rows = dn_plan_shard(plan, table, first);
-    dn_plan_set(plan, "FIRST_ROW=%u ROWS=%u", first, rows);
+    dn_plan_set(plan, "FIRST_ROW=%u ROWS=%u SCALE=%u", first, rows, dn_float_bits(scale));
     dn_plan_bind(plan, "tokens", step->on_gpu.tokens);
     dn_plan_bind(plan, "latest", latest);
     dn_plan_bind(plan, "residual", residual);
@@ -14,13 +15,30 @@ void dn_embed(dn_plan *plan, const dn_step *step, const dn_matrix *table, dn_sli
 void dn_norm(dn_plan *plan, const dn_norm_call *call) {
   dn_plan_set(plan, "WIDTH=%u EPSILON=%u PARTS=%u GATHER=%d COPIES=%d", call->width, dn_float_bits(call->epsilon),
               call->part_count, call->gather != NULL, call->gathered.size != 0);
+  dn_plan_set(plan, "NORM=%d PART_NORM=%d SCALES=%d", call->gains.size != 0, call->part_gains.size != 0,
+              call->scale.size != 0);
   dn_plan_bind(plan, "residual", call->residual);
+  dn_plan_bind(plan, "part_gains", call->part_gains);
+  dn_plan_bind(plan, "scale", call->scale);
   dn_plan_bind(plan, "gains", call->gains);
   dn_plan_bind(plan, "parts", call->parts);
   dn_plan_bind(plan, "gathered", call->gathered);
   if (call->gather) dn_plan_bind(plan, "rows", call->gather->on_gpu.rows);
   dn_plan_output(plan, call->output);
-  dn_plan_add(plan, "norm.wgsl", (dn_launch){"norm", {{call->gather ? DN_ROWS : DN_TOKENS}}});
+  dn_plan_add(plan, "norm.wgsl", (dn_launch){"norm", {{call->axis}}});
+}
+
+void dn_plan_activation(dn_plan *plan, dn_activation activation) {
+  static const char *const names[] = {[DN_SILU] = "silu", [DN_GELU] = "gelu", [DN_CLAMPED] = "clamped"};
+  dn_plan_set(plan, "ACTIVATION=%s ALPHA=%u LIMIT=%u", names[activation.kind], dn_float_bits(activation.alpha),
+              dn_float_bits(activation.limit));
+}
+
+void dn_plan_mixer_inputs(dn_plan *plan, const dn_mixer_inputs *inputs) {
+  const uint32_t *at = inputs->columns;
+  dn_plan_set(plan, "QKV_WIDTH=%u PARTS=%u K_AT=%u V_AT=%u Z_AT=%u BETA_AT=%u ALPHA_AT=%u", inputs->width,
+              inputs->parts, at[1], at[2], at[3], at[4], at[5]);
+  dn_plan_bind(plan, "qkv", inputs->buffer);
 }
 
 static void set_variant(dn_plan *plan, const dn_matmul_variant *v) {
@@ -46,6 +64,9 @@ void dn_matmul(dn_plan *plan, const dn_matmul_call *call) {
                 dn_float_bits(call->epsilon), call->first_column + first / (call->paired ? 2 : 1), call->result_width);
     dn_plan_set(plan, "EPILOGUE=%s PAIRED=%d BIAS=%d GAINS=%d", epilogues[call->epilogue], call->paired,
                 call->bias.size != 0, call->gains.size != 0);
+    dn_plan_set(plan, "SCALE=%u SOFTCAP=%u", dn_float_bits(call->scale == 1 ? 0 : call->scale),
+                dn_float_bits(call->softcap));
+    dn_plan_activation(plan, call->activation);
     dn_plan_input(plan, call->input);
     if (call->output) dn_plan_output(plan, call->output);
     dn_plan_bind(plan, "result", call->result);

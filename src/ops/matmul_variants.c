@@ -84,6 +84,7 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
   dn_tuning tuning = dn_tuning_for(caps);
   dn_matmul_choice best = {0};
   double least = 0;
+  if (!dn_quantized(shape.type) && shape.form == DN_FORM_Q8) shape.form = DN_FORM_F32; // as which it is staged
   for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++) {
     bool vector = v->kernel == DN_MATMUL_VECTOR;
     if (!(v->classes & tuning.classes) || !dn_matmul_runs(caps, v, shape.form) ||

@@ -124,14 +124,15 @@ static void record(dn_plan *plan, const char *file, dn_launch launch) {
       return;
     }
   }
-  dn_dispatch dispatch = {launch, kernel->pipeline, dn_gpu_group(ops->gpu, kernel->pipeline, slices)};
+  dn_dispatch dispatch = {launch, kernel->pipeline, dn_gpu_group(ops->gpu, kernel->pipeline, slices), plan->when,
+                          plan->shape};
   dn_buf_add(&plan->dispatches, &dispatch, sizeof dispatch);
   if (plan->dispatches.failed) (void)dn_out_of_memory(&ops->failure);
 }
 
 void dn_plan_add(dn_plan *plan, const char *kernel, dn_launch launch) {
-  launch.when |= plan->when;
-  if ((plan->ops->gpu || plan->ops->shaders.receive) && dn_ops_check(plan->ops, NULL)) record(plan, kernel, launch);
+  if (!plan->muted && (plan->ops->gpu || plan->ops->shaders.receive) && dn_ops_check(plan->ops, NULL))
+    record(plan, kernel, launch);
   dn_buf_truncate(&plan->constants, 0);
   plan->offered_count = 0;
 }
@@ -162,9 +163,15 @@ static void start_timer(const dn_ops *ops, dunlin_dispatch work) {
   dn_gpu_start_timer(ops->gpu, profile->count++);
 }
 
+static const dn_step_shape *shape_for(const dn_dispatch *dispatch, const dn_step_shape *shape) {
+  return dispatch->shape ? dispatch->shape : shape;
+}
+
 bool dn_plan_dispatch(const dn_plan *plan, size_t index, const dn_step_shape *shape) {
   const dn_dispatch *dispatch = dn_plan_at(plan, index);
   const dn_launch *launch = &dispatch->launch;
+  if (dispatch->when & ~shape->conditions) return false;
+  shape = shape_for(dispatch, shape);
   if (launch->when & ~shape->conditions) return false;
   uint32_t grid[3];
   for (int d = 0; d < 3; d++) {
@@ -184,7 +191,7 @@ void dn_plan_encode(const dn_plan *plan, const dn_step_shape *shape) {
   uint64_t flops = 0;
   for (size_t i = 0; i < dn_plan_size(plan); i++) {
     if (!dn_plan_dispatch(plan, i, shape)) continue;
-    flops += work_of(&dn_plan_at(plan, i)->launch, shape).flops;
+    flops += work_of(&dn_plan_at(plan, i)->launch, shape_for(dn_plan_at(plan, i), shape)).flops;
     if (++encoded == next_submission || flops > ops->tuning.flops_per_submission) {
       dn_gpu_submit(ops->gpu);
       next_submission *= encoded == next_submission ? 5 : 1;

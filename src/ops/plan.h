@@ -51,7 +51,7 @@ typedef enum {
   DN_WHEN_DRAW = 16,  // some row is not greedy
   DN_WHEN_TOP_K = 32,
   DN_WHEN_TOP_P = 64,
-  DN_WHEN_ALL_TOKENS = 128, // the last feed-forward block runs for every token
+  DN_WHEN_ALL_TOKENS = 128, // a decoder's tail runs for every token
   DN_WHEN_ROWS_ONLY = 256,  // the opposite: only for those whose logits are wanted
   DN_WHEN_NARROW = 512,     // at most DN_NARROW_TOKENS tokens
   DN_WHEN_WIDE = 1024,      // the opposite
@@ -85,13 +85,18 @@ typedef struct {
   dn_launch launch;
   const dn_pipeline *pipeline;
   const dn_group *group;
+  unsigned when; // these two are its plan's, as they stood
+  const dn_step_shape *shape;
 } dn_dispatch;
 
 // Start it as {ops}.
 typedef struct {
   dn_ops *ops;
   dn_buf dispatches;
-  unsigned when; // conditions for the dispatches from here on, beside their own
+  bool muted; // nothing is recorded
+  // For the dispatches from here on:
+  unsigned when;              // conditions beside their own
+  const dn_step_shape *shape; // if set, their own conditions and grids go by this, and not by the step's
   // For the next dispatch:
   dn_buf constants;
   struct {

@@ -30,17 +30,29 @@ void dn_step_clear(dn_step *step) {
   step->sequence_count = 0;
 }
 
-dn_step_token *dn_step_add_run(dn_step *step, const uint32_t *pages, uint32_t position, uint32_t count) {
+dn_step_token *dn_step_add_run(dn_step *step, const uint32_t *pages, uint32_t position, uint32_t count,
+                               uint32_t window) {
   uint32_t sequence = step->sequence_count++;
-  for (uint32_t i = 0; i < DN_CEIL_DIV(position + count, DN_PAGE_TOKENS); i++)
-    step->pages[i * step->limits.sequences + sequence] = pages[i];
   dn_step_token *tokens = step->tokens + step->shape.counts[DN_TOKENS];
-  for (uint32_t i = 0; i < count; i++)
-    tokens[i] = (dn_step_token){0, position + i, position + i, sequence, 0, position + i + 1};
+  for (uint32_t i = 0, at = position; i < count; i++, at++) {
+    tokens[i] = (dn_step_token){0, at, at, sequence, window && at >= window ? at + 1 - window : 0, at + 1};
+    step->shape.pairs += tokens[i].end_key - tokens[i].first_key;
+  }
+  for (uint32_t i = tokens->first_key / DN_PAGE_TOKENS; i < DN_CEIL_DIV(position + count, DN_PAGE_TOKENS); i++)
+    step->pages[i * step->limits.sequences + sequence] = pages[i];
   step->shape.counts[DN_TOKENS] += count;
-  step->shape.keys += position + count;
-  step->shape.pairs += (2 * (uint64_t)position + count + 1) * count / 2;
+  step->shape.keys += position + count - tokens->first_key;
   return tokens;
+}
+
+void dn_step_single_out(dn_step *step, const dn_step *from, uint32_t token) {
+  const dn_step_token *t = &from->tokens[token];
+  for (uint32_t i = t->first_key / DN_PAGE_TOKENS; i <= t->position / DN_PAGE_TOKENS; i++)
+    step->pages[i] = from->pages[i * from->limits.sequences + t->sequence];
+  *step->tokens = *t;
+  step->tokens->sequence = 0;
+  step->sequence_count = 1;
+  step->shape = (dn_step_shape){{[DN_TOKENS] = 1}, 0, t->end_key - t->first_key, t->end_key - t->first_key};
 }
 
 void dn_step_add_row(dn_step *step, uint32_t token, uint32_t slot, const dunlin_sampling *s) {

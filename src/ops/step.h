@@ -50,8 +50,11 @@ typedef struct {
 void dn_step_create(dn_step *step, dn_ops *ops, dn_step_limits limits);
 void dn_step_clear(dn_step *step);
 // Adds a run of `count` causal tokens from `position` on; `pages` covers the sequence up to their end.
-// Returns the tokens, for the caller to give them ids.
-dn_step_token *dn_step_add_run(dn_step *step, const uint32_t *pages, uint32_t position, uint32_t count);
+// Unless `window` is zero, a token sees only so many. Returns the tokens, for the caller to give them ids.
+dn_step_token *dn_step_add_run(dn_step *step, const uint32_t *pages, uint32_t position, uint32_t count,
+                               uint32_t window);
+// Makes `step`, which has room for one sequence, hold just the token of another with this index.
+void dn_step_single_out(dn_step *step, const dn_step *from, uint32_t token);
 // Asks for the logits after the step's token with this index, and for a sample of them.
 void dn_step_add_row(dn_step *step, uint32_t token, uint32_t slot, const dunlin_sampling *sampling);
 void dn_step_send(const dn_step *step);

@@ -10,8 +10,8 @@ static const struct {
   dn_tuning tuning;
 } gpus[] = {
     {"", "", "", "software", {DN_CLASS_SOFTWARE, 4, true, 256, 2, 10 * GIGA}},
-    {"nvidia", "", " H100", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 5000 * GIGA}}, // Dawn has no name for Hopper
-    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 5000 * GIGA}},
+    {"nvidia", "", " H100", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 10000 * GIGA}}, // Dawn has no name for Hopper
+    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 10000 * GIGA}},
     {"nvidia", "", "", "", {DN_CLASS_LARGE, 48, true, 1024, 4, 500 * GIGA}},
     {"apple", "", "", "", {DN_CLASS_SMALL, 16, false, 512, 4, 100 * GIGA}}, // its packed dot product is emulated
     {"", "", "", "discrete", {DN_CLASS_SMALL, 40, true, 512, 4, 200 * GIGA}},

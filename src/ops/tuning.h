@@ -34,6 +34,8 @@ uint32_t dn_next_range(const dn_tuning *tuning, uint32_t last, uint32_t most);
 
 // ---- Matmul ----
 
+static inline bool dn_quantized(dn_type type) { return dn_types[type].block > 1; }
+
 // The form of an operand: see kernels/operand.wgsl.
 typedef enum { DN_FORM_F32, DN_FORM_F16, DN_FORM_Q8, DN_FORM_Q16 } dn_form;
 
@@ -73,7 +75,7 @@ typedef struct {
   uint32_t parts;
 } dn_matmul_choice;
 
-// The form in which so many tokens reach matrices that are all quantized, or not.
+// The form in which so many tokens best reach a matrix that is quantized, or not. Others can read it too.
 dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized);
 // The same for the gated values that the down matrix reads.
 dn_form dn_choose_gated_form(const dn_caps *caps, uint32_t tokens, bool quantized, uint32_t width);

@@ -55,7 +55,7 @@ static void add_weights(dump *d, yyjson_mut_val *root) {
   for (uint32_t layer = 0; layer < description->layer_count; layer++)
     for (dn_role role = 0; role < DN_ROLE_COUNT; role++) add_tensor(d, &description->layers[layer].tensors[role]);
 
-  const dn_rotary *rotary = &description->rotary;
+  const dn_rotary *rotary = &description->kinds->rotary;
   yyjson_mut_obj_add_real(d->doc, root, "epsilon", description->norm_epsilon);
   yyjson_mut_obj_add_bool(d->doc, root, "interleaved", rotary->interleaved);
   yyjson_mut_obj_add_real(d->doc, root, "gain", rotary->gain);

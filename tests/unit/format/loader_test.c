@@ -149,12 +149,14 @@ static void check_description(const host *h, const dn_description *d) {
   assert_int_equal(d->layer_count, 1);
   check_tensor(h, &d->embedding, d->vocabulary, d->width);
   check_tensor(h, &d->output_norm, 1, d->width);
-  check_tensor(h, &layer[DN_Q], d->heads * d->head_size, d->width);
-  check_tensor(h, &layer[DN_V], d->kv_heads * d->head_size, d->width);
+  check_tensor(h, &layer[DN_Q], d->kinds->heads * d->kinds->head_size, d->width);
+  check_tensor(h, &layer[DN_V], d->kinds->kv_heads * d->kinds->head_size, d->width);
   check_tensor(h, &layer[DN_GATE], d->ffn_width, d->width);
   check_tensor(h, &layer[DN_DOWN], d->width, d->ffn_width);
-  assert_true(d->rotary.channels <= d->head_size && isfinite(d->rotary.gain) && d->norm_epsilon > 0);
-  for (uint32_t i = 0; i < d->rotary.channels / 2; i++) assert_true(isfinite(d->rotary.frequencies[0][i]));
+  assert_true(d->kinds->rotary.channels <= d->kinds->head_size && isfinite(d->kinds->rotary.gain) &&
+              d->norm_epsilon > 0);
+  for (uint32_t i = 0; i < d->kinds->rotary.channels / 2; i++)
+    assert_true(isfinite(d->kinds->rotary.frequencies[0][i]));
 }
 
 // Returns where the last tensor starts, or zero with `err` filled.

@@ -176,27 +176,25 @@ static void whole_decoders_compose(void **state) {
   for (int gpu = 0; gpu < GPU_COUNT; gpu++) {
     uint32_t size = gpu == XE2 ? 128 : head_sizes[(size_t)gpu % DN_COUNT(head_sizes)], width = 3072;
     dn_tensor gains = {DN_F32, 1, width}, kv = {DN_Q4_0, 8 * size, width}, up = {DN_Q4_K, 8192, width};
-    dn_layer_description layer = {{[DN_ATTN_NORM] = gains,
-                                   [DN_Q] = {DN_Q4_0, 24 * size, width},
-                                   [DN_K] = kv,
-                                   [DN_V] = kv,
-                                   [DN_OUT] = {DN_Q8_0, width, 24 * size},
-                                   [DN_FFN_NORM] = gains,
-                                   [DN_GATE] = up,
-                                   [DN_UP] = up,
-                                   [DN_DOWN] = {DN_F16, width, 8192}}};
+    dn_layer_description layer = {.tensors = {[DN_ATTN_NORM] = gains,
+                                              [DN_Q] = {DN_Q4_0, 24 * size, width},
+                                              [DN_K] = kv,
+                                              [DN_V] = kv,
+                                              [DN_OUT] = {DN_Q8_0, width, 24 * size},
+                                              [DN_FFN_NORM] = gains,
+                                              [DN_GATE] = up,
+                                              [DN_UP] = up,
+                                              [DN_DOWN] = {DN_F16, width, 8192}}};
     dn_description d = {"llama",
                         1,
                         width,
-                        8192,
-                        24,
-                        8,
-                        size,
                         262144,
                         4096,
-                        1e-5F,
-                        {size, .gain = 1},
-                        {DN_Q6_K, 262144, width},
+                        8192,
+                        .norm_epsilon = 1e-5F,
+                        .kind_count = 1,
+                        .kinds = {{24, 8, size, .scale = 0.1F, .rotary = {size, .gain = 2}}},
+                        .embedding = {DN_Q6_K, 262144, width},
                         gains,
                         .layers = &layer};
     census c = {describe(gpu, DUNLIN_TIER_AUTO)};
