@@ -37,6 +37,29 @@ static bool create_decoder(dn_decoder *decoder, dn_gpu *gpu, const dn_descriptio
   return ok;
 }
 
+// For a sequence that has a decoder's cache to itself. Its window pages form a ring, and its state is the first.
+static dn_past sole_past(dn_decoder *decoder) {
+  uint32_t count = DN_CEIL_DIV(decoder->options.context, DN_PAGE_TOKENS);
+  uint32_t *pages = dn_ops_alloc(&decoder->ops, 2 * (size_t)count, sizeof *pages);
+  if (!pages) return (dn_past){0};
+  for (uint32_t i = 0; i < count; i++) {
+    pages[i] = i;
+    pages[count + i] = i % DN_MAX(decoder->pools.window_pages, 1);
+  }
+  return (dn_past){pages, pages + count, .checkpoint_state = DN_NO_STATE};
+}
+
+// As many pairs as the widest kind of attention can take in one submission.
+static dn_pair_limit pair_limit(const dn_decoder *decoder) {
+  const dn_description *d = decoder->description;
+  dn_pair_limit limit = {UINT64_MAX};
+  for (const dn_attention_kind *kind = d->kinds; kind < d->kinds + d->kind_count; kind++) {
+    limit.most = DN_MIN(limit.most, decoder->ops.tuning.flops_per_submission / (4ULL * kind->heads * kind->head_size));
+    limit.keys = DN_MAX(limit.keys, kind->slides && decoder->window ? decoder->window : decoder->options.context);
+  }
+  return limit;
+}
+
 bool dn_engine_create(dn_engine *engine, dn_gpu *gpu, const dn_description *description,
                       const dn_decoder_options *options, dn_stop_rule stop_rule, dunlin_error *err) {
   *engine = (dn_engine){.stop_rule = stop_rule};
@@ -52,7 +75,11 @@ bool dn_engine_create(dn_engine *engine, dn_gpu *gpu, const dn_description *desc
   engine->pacer = (dn_pacer){ops->tuning.steps_in_flight, ops->tuning.steps_in_flight};
   dn_pooler_create(&engine->pooler, &decoder->step, decoder->residual, decoder->weights.output_gains,
                    description->width, description->norm_epsilon);
-  dn_scheduler_limits limits = {options->context, decoder->options.chunk, slots, description->kinds->rotary.long_after};
+  engine->sole = sole_past(decoder);
+  _Static_assert((int)DN_MAX_FLIGHTS <= (int)DN_PAGE_TOKENS, "the window pages allow for a page of pending tokens");
+  dn_scheduler_limits limits = {
+      options->context, decoder->options.chunk, slots, description->kinds->rotary.long_after, decoder->window,
+      decoder->pools,   pair_limit(decoder)};
   return dn_ops_check(ops, err) && dn_scheduler_create(&engine->scheduler, limits, err);
 }
 
@@ -60,12 +87,11 @@ bool dn_engine_add_draft(dn_engine *engine, const dn_description *description, c
                          dunlin_error *err) {
   dn_speculator *s = &engine->speculator;
   dn_ops *ops = &engine->decoder.ops;
-  uint32_t pages = DN_CEIL_DIV(options->context, DN_PAGE_TOKENS);
-  s->draft = dn_ops_alloc(ops, 1, sizeof *s->draft);
-  s->pages = dn_ops_alloc(ops, pages, sizeof *s->pages);
-  if (!s->draft || !s->pages) return dn_out_of_memory(err);
-  for (uint32_t i = 0; i < pages; i++) s->pages[i] = i;
-  return create_decoder(s->draft, ops->gpu, description, options, ops->allocated, err);
+  if (!(s->draft = dn_ops_alloc(ops, 1, sizeof *s->draft))) return dn_out_of_memory(err);
+  if (!create_decoder(s->draft, ops->gpu, description, options, ops->allocated, err)) return false;
+  s->past = sole_past(s->draft);
+  s->pairs = pair_limit(s->draft);
+  return dn_ops_check(&s->draft->ops, err);
 }
 
 void dn_engine_free(dn_engine *engine) {

@@ -63,7 +63,8 @@ typedef struct {
   bool awaited;          // the host's last poll found nothing
   bool news;             // a result has come since the host last cleared this
   dunlin_statistics totals;
-  dn_slice logits; // readback for evaluations
+  dn_slice logits; // readback for evaluations...
+  dn_past sole;    // ...and their cache, which is all of it
 } dn_engine;
 
 // Creates everything but the weights' contents, which the host then feeds to `decoder.uploader`.

@@ -2,10 +2,14 @@
 
 static void run_chunk(dn_engine *engine, dn_evaluation *e) {
   dn_decoder *decoder = &engine->decoder;
-  uint32_t count = (uint32_t)DN_MIN(e->count - e->computed, decoder->options.chunk);
+  dn_pair_limit pairs = engine->scheduler.limits.pairs;
+  uint32_t position = (uint32_t)e->computed;
+  uint32_t count = dn_spend_pairs(&pairs, position, (uint32_t)DN_MIN(e->count - position, decoder->options.chunk));
+  dn_past past = engine->sole;
+  if (!position) past.from_state = DN_NO_STATE;
+  dn_scheduler_clear(&engine->scheduler);
   dn_decoder_begin_step(decoder);
-  const uint32_t *pages = dn_scheduler_lend_pages(&engine->scheduler);
-  dn_decoder_add_run(decoder, &(dn_past){pages, pages}, (uint32_t)e->computed, e->ids + e->computed, count, e->count);
+  dn_decoder_add_run(decoder, &past, position, e->ids + position, count, e->count);
   dn_decoder_run_body(decoder, true);
   e->chunk_start = e->computed;
   e->computed += count;

@@ -164,8 +164,7 @@ static void add_checking_run(dn_engine *engine, const dn_run *run) {
                       run->guesses);
   uint32_t ids[1 + DN_MAX_GUESSES] = {job->tokens.ids[run->position]};
   for (uint32_t i = 0; i < run->guesses; i++) ids[1 + i] = DN_FED + dn_guess_place(&decoder->sampler, i);
-  dn_decoder_add_run(decoder, &(dn_past){job->slot->pages, job->slot->pages}, run->position, ids, 1 + run->guesses,
-                     run->length);
+  dn_decoder_add_run(decoder, &run->past, run->position, ids, 1 + run->guesses, run->length);
   for (uint32_t i = 0; i <= run->guesses; i++) add_row(engine, run, i, dn_check_place(&decoder->sampler, i));
 }
 
@@ -185,8 +184,7 @@ static void add_run(dn_engine *engine, dn_flight *flight, const dn_run *run) {
   }
   uint32_t fed = DN_FED + run->slot;
   const uint32_t *ids = run->position < job->tokens.count ? job->tokens.ids + run->position : &fed;
-  dn_decoder_add_run(decoder, &(dn_past){job->slot->pages, job->slot->pages}, run->position, ids, run->count,
-                     run->length);
+  dn_decoder_add_run(decoder, &run->past, run->position, ids, run->count, run->length);
   uint32_t end = counts[DN_TOKENS];
   if (generation->pooling == DUNLIN_POOL_MEAN)
     dn_pooler_add(&engine->pooler, (dn_pooled_run){end - run->count, end, run->slot, run->position});
@@ -198,9 +196,10 @@ static void add_run(dn_engine *engine, dn_flight *flight, const dn_run *run) {
 }
 
 // Several requests already share each pass over the weights. Penalties and masks depend on the token before.
+// A recurrent state cannot take a wrong guess back.
 static bool speculates(dn_engine *engine) {
   const dn_generation *generation = (dn_generation *)engine->scheduler.jobs;
-  return generation && !generation->job.next && !generation->embeds && !generation->guide &&
+  return generation && !engine->decoder.recurs && !generation->job.next && !generation->embeds && !generation->guide &&
          !generation->job.guessing && !penalized(&generation->options.sampling) && engine->decoder.options.chunk > 1 &&
          (!engine->clock || engine->pacer.step_seconds > 0) &&
          dn_speculator_wants(&engine->speculator, &generation->job.tokens);

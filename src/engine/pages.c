@@ -58,10 +58,14 @@ void dn_page_publish(dn_page *page, dn_page *parent, const uint32_t *ids, uint32
   parent->child = page;
 }
 
-static uint32_t common_start(const dn_page *page, const uint32_t *ids, uint32_t count) {
-  uint32_t i = 0;
-  while (i < count && i < page->count && page->ids[i] == ids[i]) i++;
+size_t dn_common_start(const uint32_t *a, const uint32_t *b, size_t count) {
+  size_t i = 0;
+  while (i < count && a[i] == b[i]) i++;
   return i;
+}
+
+static uint32_t common_start(const dn_page *page, const uint32_t *ids, uint32_t count) {
+  return (uint32_t)dn_common_start(page->ids, ids, DN_MIN(count, page->count));
 }
 
 dn_page *dn_page_find(const dn_page *parent, const uint32_t *ids, uint32_t count) {

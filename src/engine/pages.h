@@ -26,6 +26,10 @@ bool dn_pages_create(dn_pages *pages, dn_arena *arena, uint32_t count);
 // Forgets what the pages hold. None may be in use.
 void dn_pages_clear(dn_pages *pages);
 
+static inline uint32_t dn_page_number(const dn_pages *pages, const dn_page *page) {
+  return (uint32_t)(page - pages->all);
+}
+
 void dn_page_hold(dn_pages *pages, dn_page *page);
 void dn_page_drop(dn_pages *pages, dn_page *page);
 // Holds an idle leaf and withdraws it from the tree, for the caller to write. NULL asks for the stalest.
@@ -33,6 +37,8 @@ dn_page *dn_page_take(dn_pages *pages, dn_page *page);
 // Declares what a page in use holds. Nobody may write it from then on.
 void dn_page_publish(dn_page *page, dn_page *parent, const uint32_t *ids, uint32_t count);
 
+// How many of their first `count` ids two sequences share.
+size_t dn_common_start(const uint32_t *a, const uint32_t *b, size_t count);
 // A child that starts with these ids, or NULL.
 dn_page *dn_page_find(const dn_page *parent, const uint32_t *ids, uint32_t count);
 // The idle leaf among the children that shares the longest start with these ids, or NULL; and that start's length.

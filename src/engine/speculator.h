@@ -13,7 +13,9 @@ typedef struct {
   bool lookup;
   dn_decoder *draft;  // or NULL
   dunlin_tokens seen; // what the draft's cache holds
-  uint32_t *pages;    // all of that cache, in order
+  dn_past past;       // all of that cache
+  size_t reached;     // how far it has been written since it was last empty
+  dn_pair_limit pairs;
   uint32_t found[DN_MAX_GUESSES];
   bool drafted; // the guesses come from the draft, and not from `found`
   double credit;

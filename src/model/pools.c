@@ -1,7 +1,7 @@
 #include "model/pools.h"
 
-// Checkpoints may always take the first of these many bytes, and never more than the second.
-#define SMALL_BUDGET (128ULL << 20)
+// Checkpoints may always take the first of these many bytes, and stop at the second.
+#define SMALL_BUDGET (64ULL << 20)
 #define LARGE_BUDGET (1ULL << 30)
 
 // A sequence needs the window before the page of its last known token, that page and the next. The rest of its run
@@ -13,7 +13,8 @@ static uint64_t window_pages(uint32_t chunk, uint32_t sequences, uint32_t window
 
 // Two for each conversation, for the ends of its prompt and its reply, and a few for shared starts and for turnover.
 static uint64_t checkpoints(uint32_t sequences, uint64_t state_bytes) {
-  return DN_MAX(DN_MIN(2ULL * sequences + 3, LARGE_BUDGET / state_bytes), SMALL_BUDGET / state_bytes);
+  uint64_t wanted = DN_MIN(2ULL * sequences + 3, DN_CEIL_DIV(LARGE_BUDGET, state_bytes));
+  return DN_MAX(wanted, SMALL_BUDGET / state_bytes);
 }
 
 dn_pools dn_size_pools(uint32_t context, uint32_t chunk, uint32_t sequences, uint32_t window, uint64_t state_bytes) {
