@@ -1,20 +1,7 @@
 #include "check/suite.h"
 
+#include "check/walk.h"
 #include "ops/winners.h"
-
-typedef struct {
-  const dn_suite *suite;
-  const dn_caps *caps;
-  uint64_t draws; // of noise
-  uint32_t cases;
-  dunlin_error *err;
-} walk;
-
-static uint32_t draw(walk *w, size_t count) { return (uint32_t)(dn_noise(w->suite->seed, w->draws++) % count); }
-
-static bool wanted(const walk *w, unsigned classes) {
-  return !w->suite->own_class || classes & dn_tuning_for(w->caps).classes;
-}
 
 // Lavapipe's fragments are small, so a subgroup's unrolled multiply-adds of a tile meant for a real GPU are hundreds of
 // products, and take minutes to compile.
@@ -22,15 +9,6 @@ static bool too_slow(const walk *w, uint32_t multiply_adds) {
   const dn_caps *caps = w->caps;
   return w->suite->depth != DN_SUITE_FULL && caps->adapter.software &&
          multiply_adds > 128 * caps->matrix.m * caps->matrix.n * caps->matrix.k;
-}
-
-static bool is_mine(walk *w) { return w->cases++ % DN_MAX(w->suite->shares, 1) == w->suite->share; }
-
-static bool report(const walk *w, bool ran, dn_buf *name, dn_verdict verdict) {
-  ran = ran && (!name->failed || dn_out_of_memory(w->err));
-  if (ran) w->suite->receive(w->suite->user, name->data, verdict.error);
-  dn_buf_free(name);
-  return ran;
 }
 
 // ---- Matmul ----
