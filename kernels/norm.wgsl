@@ -38,8 +38,10 @@ fn add(a: vec2f, b: vec2f) -> vec2f {
 #use workgroup_reduce(total, vec2f, add)
 #use workgroup_reduce(part_total, vec2f, add)
 
+// Rounding to codes would drop a lone NaN, so a row that has overflowed becomes NaN throughout.
 fn norm_factor(squares: f32) -> f32 {
-  return inverseSqrt(squares / WIDTH + bitcast<f32>(u32(EPSILON)));
+  let factor = inverseSqrt(squares / WIDTH + bitcast<f32>(u32(EPSILON)));
+  return bitcast<f32>(select(bitcast<u32>(factor), 0x7fc00000, bitcast<u32>(squares) >= 0x7f800000));
 }
 
 @compute @workgroup_size(THREADS)

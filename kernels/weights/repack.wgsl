@@ -67,6 +67,7 @@ fn source_block(row: vec3u, index: u32) -> Block {
     for (var quad = 0u; quad < 8; quad++) {
       spread = widen_spread(spread, source_quad(row, 32 * index + 4 * quad));
     }
+    check_squares(spread.squares);
     let scale = CODING##_scale(spread, 32);
     block.field[0] = pack2x16float(vec2f(scale, 0));
     #unroll quad 8
@@ -138,6 +139,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       #end
     }
   }
+  check_squares(dot(sums, vec4f(1)));
   squares[thread] = sums;
   workgroupBarrier();
   if thread < 4 {

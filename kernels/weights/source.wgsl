@@ -17,10 +17,20 @@ struct Piece {
   length_slot: u32,   // which of `row_lengths` it counts towards...
   length_factor: f32, // ...as if each piece of a row were as long as this one
   addend: f32,        // to a vector's values
+  @size(16) number: u32, // counts from 1
   data: array<u32>,
 }
 
 #read piece: Piece
+#write damaged: atomic<u32> // the number of the last piece that was, or zero
+
+// Later kernels round to codes and saturate, which can hide a NaN, so it is looked for here. Under this bound, 2^80, a
+// norm and one matmul cannot overflow either. The bits are compared because shaders may assume that floats are finite.
+fn check_squares(squares: f32) {
+  if bitcast<u32>(squares) > 0x67800000 {
+    atomicMax(&damaged, piece.number);
+  }
+}
 
 // At any alignment.
 fn source_u32(at: u32) -> u32 {

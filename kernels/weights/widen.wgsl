@@ -7,6 +7,8 @@
 @compute @workgroup_size(64)
 fn main(@builtin(global_invocation_id) id: vec3u) {
   if id.x < piece.rows {
-    vector[target_row(id.x)] = source_float(source_row(id.x).x) + piece.addend;
+    let value = source_float(source_row(id.x).x);
+    check_squares(value * value);
+    vector[target_row(id.x)] = value + piece.addend;
   }
 }

@@ -104,6 +104,7 @@ void dn_engine_free(dn_engine *engine) {
 
 bool dn_decoder_loaded(dn_decoder *decoder) {
   if (!dn_upload_done(&decoder->uploader) || !dn_ops_compiled(&decoder->ops)) return false;
+  if (!dn_upload_sound(&decoder->uploader, dn_ops_failure(&decoder->ops))) return false;
   dn_upload_end(&decoder->uploader);
   return true;
 }

@@ -76,6 +76,7 @@ bool dn_engine_add_draft(dn_engine *engine, const dn_description *description, c
                          dunlin_error *err);
 void dn_engine_free(dn_engine *engine);
 // Whether a decoder's weights are in and its kernels compiled; and the same for the engine's own.
+// Damaged weights become a failure of its `ops`.
 bool dn_decoder_loaded(dn_decoder *decoder);
 static inline bool dn_engine_loaded(dn_engine *engine) { return dn_decoder_loaded(&engine->decoder); }
 

@@ -13,6 +13,7 @@ typedef struct {
   uint32_t group, period, phase, head_size, half_rotary;
   uint32_t first_block, end_block, first_row, panel_step, length_slot;
   float length_factor, addend;
+  uint32_t number, padding[3];
 } piece_header;
 
 enum { HEADERS_BYTES = BATCH_PIECES * sizeof(piece_header) };
@@ -51,6 +52,8 @@ void dn_upload_start_small(dn_uploader *uploader, dn_ops *ops, uint64_t bytes) {
     uploader->staging[i] = dn_gpu_buffer(ops->gpu, DN_BUFFER_UPLOAD, HEADERS_BYTES + data);
   uploader->piece = dn_gpu_buffer(ops->gpu, DN_BUFFER_STORAGE, sizeof(piece_header) + data);
   uploader->ignored_lengths = dn_gpu_buffer(ops->gpu, DN_BUFFER_STORAGE, 16);
+  uploader->damaged = dn_gpu_buffer(ops->gpu, DN_BUFFER_STORAGE, sizeof(uint32_t));
+  uploader->verdict = dn_gpu_buffer(ops->gpu, DN_BUFFER_READBACK, sizeof(uint32_t));
 }
 
 // ---- Listing ----
@@ -77,6 +80,7 @@ static size_t find_dispatch(dn_uploader *u, const dn_upload *upload, uint32_t to
   if (plan->ops->gpu) dn_buf_add(&u->targets, &wanted, sizeof wanted);
   dn_plan_set(plan, "SOURCE=%s", dn_format_name(from));
   dn_plan_bind(plan, "piece", u->piece);
+  dn_plan_bind(plan, "damaged", u->damaged);
   dn_plan_bind(plan, "vector", wanted.to);
   dn_plan_bind(plan, "row_lengths", wanted.row_lengths);
   if (matrix) {
@@ -133,6 +137,7 @@ static void add_piece(dn_uploader *u, piece p, const dn_range *ranges) {
     u->listing.bytes += growth;
     u->bytes += growth;
   }
+  p.header.number = (uint32_t)piece_count(u) + 1;
   dn_buf_add(&u->pieces, &p, sizeof p);
 }
 
@@ -252,6 +257,7 @@ static void submit_batch(const dn_uploader *u, size_t end) {
     dn_gpu_copy(gpu, u->piece, (dn_slice){staging, i * sizeof(piece_header)}, sizeof(piece_header));
     dn_gpu_dispatch(gpu, dispatch->pipeline, dispatch->group, (uint32_t[]){pieces[i].workgroups, 1, 1});
   }
+  if (end == piece_count(u)) dn_gpu_read(gpu, u->verdict, u->damaged);
   dn_gpu_submit(gpu);
   dn_gpu_map(gpu, staging);
 }
@@ -272,7 +278,17 @@ void dn_upload_commit(dn_uploader *uploader) {
 bool dn_upload_done(const dn_uploader *uploader) {
   bool done = uploader->next == read_count(uploader);
   for (size_t i = 0; i < DN_UPLOAD_BUFFERS; i++) done &= dn_gpu_mapped(uploader->staging[i].buffer) != NULL;
-  return done;
+  return done && (!uploader->next || dn_gpu_mapped(uploader->verdict.buffer));
+}
+
+bool dn_upload_sound(const dn_uploader *uploader, dunlin_error *err) {
+  const uint32_t *damaged = dn_gpu_mapped(uploader->verdict.buffer);
+  if (!damaged || !*damaged) return true;
+  const piece *p = piece_at(uploader, *damaged - 1);
+  unsigned long long offset = reads_of(uploader)[p->reads[DN_CODES]].range.offset + p->header.starts[DN_CODES];
+  return dn_fail(err, DUNLIN_ERROR_FORMAT,
+                 "the weights are damaged: of those from byte %llu of their file, one is not finite or far too large",
+                 offset);
 }
 
 void dn_upload_end(dn_uploader *uploader) {

@@ -30,6 +30,7 @@ typedef struct {
   size_t next, batches; // reads and batches that have been committed
   uint64_t bytes, bytes_done;
   dn_slice staging[DN_UPLOAD_BUFFERS], piece, ignored_lengths;
+  dn_slice damaged, verdict; // see kernels/weights/source.wgsl; and its readback
 } dn_uploader;
 
 void dn_upload_start(dn_uploader *uploader, dn_ops *ops);
@@ -43,4 +44,6 @@ void *dn_upload_next(dn_uploader *uploader, dn_range *range);
 void dn_upload_commit(dn_uploader *uploader);
 // Whether every range has been committed and the GPU is done with them all.
 bool dn_upload_done(const dn_uploader *uploader);
+// Once it is done: whether every value was finite, and small enough to be a weight.
+bool dn_upload_sound(const dn_uploader *uploader, dunlin_error *err);
 void dn_upload_end(dn_uploader *uploader);

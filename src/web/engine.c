@@ -114,6 +114,7 @@ DN_EXPORT(void, commit, void) { dn_upload_commit(uploader()); }
 
 // Replies with whether the engine can run.
 DN_EXPORT(const char *, loaded, void) {
+  bool loaded = dn_engine_loaded(&dn_web.engine->core);
   if (!dn_ops_check(&dn_web.engine->core.decoder.ops, &dn_web.error)) return NULL;
-  return dn_engine_loaded(&dn_web.engine->core) ? "true" : "false";
+  return loaded ? "true" : "false";
 }

@@ -254,7 +254,7 @@ static void slow_readback_keeps_many_steps_in_flight(void **state) {
 
 static void logits_that_are_not_finite_fail_the_request(void **state) {
   (void)state;
-  dunlin_model *model = open_tiny((tiny_options){.damaged = true});
+  dunlin_model *model = open_tiny((tiny_options){.overflows = true});
   dunlin_engine *engine = open_engine(model, (dunlin_engine_options){.chunk = 1});
   talk t = prompt_of(1, 2, reply_of(5, 1));
   ask(engine, &t);

@@ -53,8 +53,9 @@ static void write_weights(dn_buf *file, tiny_options options) {
     dn_buf_printf(file, "%s\"%s.weight\":{\"dtype\":\"F32\",\"shape\":[", t ? "," : "{", tensors[t].name);
     if (tensors[t].rows) dn_buf_printf(file, "%u,", tensors[t].rows);
     dn_buf_printf(file, "%d],\"data_offsets\":[%zu,", WIDTH, data.size);
+    float scale = options.overflows && (strstr(tensors[t].name, "mlp") || strstr(tensors[t].name, "post")) ? 1e10F : 1;
     for (size_t i = 0; i < (size_t)DN_MAX(tensors[t].rows, 1) * WIDTH; i++)
-      dn_buf_add(&data, &(float){options.damaged && !data.size ? NAN : weight(options.seed, t, i)}, sizeof(float));
+      dn_buf_add(&data, &(float){scale * weight(options.seed, t, i)}, sizeof(float));
     dn_buf_printf(file, "%zu]}", data.size);
   }
   dn_buf_printf(file, "}");

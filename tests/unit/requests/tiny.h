@@ -25,7 +25,7 @@ void assert_error(dunlin_status status, const char *words);
 
 typedef struct {
   uint64_t seed;
-  bool damaged; // one weight of the head is NaN
+  bool overflows; // the gains of the feed-forward blocks, and their matrices, are 10^10 times too large
 } tiny_options;
 
 dunlin_model *open_tiny(tiny_options options);
