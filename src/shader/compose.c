@@ -91,6 +91,7 @@ static void substitute(const composer *c, dn_str text, dn_buf *out) {
     dn_buf_add(out, text.data, 1);
     text = (dn_str){text.data + 1, text.size - 1};
   }
+  c->shader->text.failed |= out->failed;
 }
 
 // WGSL zeroes `var name: Type;` each time that it is reached, but Tint's SPIR-V does so once for each call of the
