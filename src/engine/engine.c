@@ -76,7 +76,7 @@ bool dn_engine_create(dn_engine *engine, dn_gpu *gpu, const dn_description *desc
   dn_pooler_create(&engine->pooler, &decoder->step, decoder->residual, decoder->weights.output_gains,
                    description->width, description->norm_epsilon);
   engine->sole = sole_past(decoder);
-  _Static_assert((int)DN_MAX_FLIGHTS <= (int)DN_PAGE_TOKENS, "the window pages allow for a page of pending tokens");
+  _Static_assert(DN_MAX_FLIGHTS - DN_PAGE_TOKENS <= 0, "the window pages allow for a page of pending tokens");
   dn_scheduler_limits limits = {
       options->context, decoder->options.chunk, slots, description->kinds->rotary.long_after, decoder->window,
       decoder->pools,   pair_limit(decoder)};
