@@ -41,7 +41,7 @@ uint32_t dn_shard_size(const dn_ops *ops, uint64_t bytes, uint32_t granule, uint
 // A float as a shader constant, exactly: kernels bitcast it back.
 uint32_t dn_float_bits(float value);
 
-typedef enum { DN_FIXED, DN_TOKENS, DN_ROWS, DN_TILES, DN_SPLITS, DN_AXIS_COUNT } dn_axis;
+typedef enum { DN_FIXED, DN_TOKENS, DN_ROWS, DN_TILES, DN_SPLITS, DN_RUNS, DN_CHUNKS, DN_AXIS_COUNT } dn_axis;
 
 typedef enum {
   DN_WHEN_DECODE = 1, // each sequence has one token
