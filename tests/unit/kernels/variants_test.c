@@ -26,8 +26,11 @@ static void matmuls_match_their_reference(void **state) { run(*(dn_suite *)*stat
 
 static void attention_matches_its_reference(void **state) { run(*(dn_suite *)*state, dn_check_attentions); }
 
+static void recurrences_match_their_reference(void **state) { run(*(dn_suite *)*state, dn_check_recurrences); }
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls_match_their_reference),
-                                     cmocka_unit_test(attention_matches_its_reference)};
+                                     cmocka_unit_test(attention_matches_its_reference),
+                                     cmocka_unit_test(recurrences_match_their_reference)};
   return cmocka_run_group_tests(tests, open_suite, close_suite);
 }
