@@ -46,6 +46,21 @@ static dn_attention create_kind(dn_decoder *decoder, dn_attention_shape shape, d
   return dn_attention_create(ops, &shape, &choice, step);
 }
 
+// Returns the bytes of one state over all layers.
+static uint64_t create_recurrent(dn_decoder *decoder) {
+  const dn_description *d = decoder->description;
+  dn_ops *ops = &decoder->ops;
+  dn_recurrent_shape shape;
+  uint32_t layers = 0;
+  for (uint32_t i = 0; i < d->layer_count; i++)
+    if (d->layers[i].mixer != DN_ATTENTION && !layers++) shape = dn_recurrent_shape_of(d, d->layers[i].mixer);
+  dn_recurrent_variant variant;
+  decoder->recurs = layers != 0;
+  if (!layers || !dn_choose_recurrent(&ops->caps, &shape, &variant, dn_ops_failure(ops))) return 0;
+  decoder->mixers.recurrent = dn_recurrent_create(ops, &shape, &variant, &decoder->step);
+  return layers * dn_state_bytes(&shape);
+}
+
 void dn_mixers_create(dn_decoder *decoder, dn_step_limits limits) {
   const dn_description *d = decoder->description;
   dn_ops *ops = &decoder->ops;
@@ -53,7 +68,6 @@ void dn_mixers_create(dn_decoder *decoder, dn_step_limits limits) {
   bool sinks[DN_MAX_KINDS] = {0}, in_tail[DN_MAX_KINDS] = {0};
   for (uint32_t i = 0; i < d->layer_count; i++) {
     const dn_layer_description *layer = &d->layers[i];
-    decoder->recurs |= layer->mixer != DN_ATTENTION;
     if (layer->mixer != DN_ATTENTION) continue;
     if (d->kinds[layer->kind].slides && d->window < limits.context) decoder->window = d->window;
     sinks[layer->kind] |= layer->tensors[DN_SINKS].rows != 0;
@@ -67,16 +81,20 @@ void dn_mixers_create(dn_decoder *decoder, dn_step_limits limits) {
     if (in_tail[kind])
       m->tail_kinds[kind] = create_kind(decoder, shape, NULL, (dn_step_limits){1, 1, 1, limits.context});
   }
+  uint64_t state_bytes = create_recurrent(decoder);
   if (!dn_ops_check(ops, NULL)) return;
 
   uint64_t before = ops->allocated;
-  decoder->pools = dn_size_pools(limits.context, limits.tokens, limits.sequences, decoder->window, decoder->recurs);
+  decoder->pools = dn_size_pools(limits.context, limits.tokens, limits.sequences, decoder->window, state_bytes);
   uint32_t pages = DN_CEIL_DIV(limits.context, DN_PAGE_TOKENS);
   m->caches = dn_ops_alloc(ops, d->layer_count, sizeof *m->caches);
-  for (uint32_t i = 0; m->caches && i < d->layer_count; i++) {
+  m->states = dn_ops_alloc(ops, d->layer_count, sizeof *m->states);
+  for (uint32_t i = 0; m->caches && m->states && i < d->layer_count; i++) {
     const dn_layer_description *layer = &d->layers[i];
     const dn_attention_shape *shape = &m->kinds[layer->kind].shape;
-    if (layer->mixer == DN_ATTENTION && layer->kv_layer == i)
+    if (layer->mixer != DN_ATTENTION)
+      m->states[i] = dn_ops_buffer(ops, decoder->pools.states * dn_state_bytes(&m->recurrent.shape));
+    else if (layer->kv_layer == i)
       m->caches[i] = dn_kv_cache_create(ops, shape, shape->windows ? decoder->pools.window_pages : pages);
   }
   decoder->memory.cache = ops->allocated - before;
@@ -97,6 +115,7 @@ void dn_mixers_add_run(dn_decoder *decoder, const dn_past *past, uint32_t positi
                                             position, count, window);
     for (uint32_t i = 0; i < count; i++) tokens[i].rotary += base;
   }
+  if (decoder->recurs) dn_recurrent_add_run(&decoder->mixers.recurrent, past, count);
 }
 
 void dn_mixers_send(dn_decoder *decoder) {
@@ -110,6 +129,7 @@ void dn_mixers_send(dn_decoder *decoder) {
     dn_attention_prepare(tail);
     dn_step_send(tail->step);
   }
+  if (decoder->recurs) dn_recurrent_send(&decoder->mixers.recurrent);
 }
 
 // ---- Recording ----
@@ -158,7 +178,12 @@ void dn_record_mixer(dn_recorder *r, uint32_t layer, dn_block_end end) {
   const dn_mixer_weights *mixer = &r->weights->layers[layer].mixer;
   dn_mixer_inputs inputs = record_inputs(r, layer);
   const dn_operand *mixed = dn_operand_for(r, &mixer->out, DN_PLAIN);
-  record_attention(r, layer, inputs, mixed);
+  const dn_mixers *m = &r->decoder->mixers;
+  if (r->d->layers[layer].mixer == DN_ATTENTION)
+    record_attention(r, layer, inputs, mixed);
+  else
+    dn_recur(r->plan, &m->recurrent,
+             &(dn_recurrent_call){mixer->recurrent, m->states[layer], inputs, r->min_tokens, r->max_tokens, mixed});
   dn_matmul_call out = dn_matmul_for(r, "out", &mixer->out, mixed, r->parts_room);
   out.bias = mixer->out_bias;
   dn_end_block(r, out, end);

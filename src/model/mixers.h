@@ -3,7 +3,7 @@
 
 #include "model/pools.h"
 #include "ops/attention.h"
-#include "ops/past.h"
+#include "ops/recurrent.h"
 
 typedef struct dn_decoder dn_decoder;
 
@@ -13,6 +13,8 @@ typedef struct {
   dn_attention kinds[DN_MAX_KINDS];
   dn_attention tail_kinds[DN_MAX_KINDS]; // for the layers of the decoder's tail, where they have a step
   dn_kv_cache *caches;                   // [layer]
+  dn_recurrent recurrent;                // if any layer recurs. All that do have one mixer
+  dn_slice *states;                      // [layer]
 } dn_mixers;
 
 // Creates the decoder's step too, and fills in its `window`, `recurs`, `pools` and the memory of its cache.

@@ -84,6 +84,8 @@ static void create_mixer(const builder *b, const dn_layer_description *layer, dn
   mixer->bias = joined_vectors(b, layer, DN_Q_BIAS, 3, mixer->layout.columns, mixer->layout.width);
   mixer->head_gains = joined_vectors(b, layer, DN_Q_NORM, 2, (uint32_t[]){0, head_size}, 2 * head_size);
   mixer->sinks = plain_vector(b, &layer->tensors[DN_SINKS]);
+  dn_recurrent_shape shape = dn_recurrent_shape_of(b->description, layer->mixer);
+  if (layer->mixer != DN_ATTENTION) mixer->recurrent = dn_recurrent_weights(b->uploader, &shape, layer->tensors);
   mixer->out = plain_matrix(b, &layer->tensors[DN_OUT], b->quant, (dn_upload){0});
   mixer->out_bias = plain_vector(b, &layer->tensors[DN_OUT_BIAS]);
 }

@@ -1,8 +1,7 @@
 // A decoder's weights on the GPU, grouped as its matmuls take them.
 #pragma once
 
-#include "ops/linear.h"
-#include "ops/upload.h"
+#include "ops/recurrent.h"
 
 typedef struct {
   // Those of DN_Q to DN_ALPHA that the layer has, joined where their types allow: one matmul each.
@@ -14,6 +13,7 @@ typedef struct {
   dn_mixer_inputs layout; // the columns and width of those results
   dn_matrix out;
   dn_slice bias, out_bias, head_gains, sinks; // optional
+  dn_slice recurrent;                         // the vectors of a mixer that is not attention
 } dn_mixer_weights;
 
 typedef struct {
