@@ -9,8 +9,7 @@
 
 #let OCTETS = HEAD_SIZE / 8
 #let HEAD_QUADS = HEAD_SIZE / 4
-#let NORMAL = K_CODING == "normal4" || V_CODING == "normal4"
-#if NORMAL
+#if K_CODING == "normal4" || V_CODING == "normal4"
   #include attention/normal4.wgsl
 #end
 
@@ -47,14 +46,6 @@ fn page_of(sequence: u32, key: u32) -> u32 {
 // in the disk cache, whatever the size of a step.
 fn head_stride(length: u32) -> u32 {
   return length / (ALL_HEADS / GROUP);
-}
-
-// Every kernel calls this before a barrier that comes before it decodes.
-fn start_codings(thread: u32, split: u32) {
-  hide_1024(split);
-  #if NORMAL
-    normal4_start(thread);
-  #end
 }
 
 #if WRITES_CACHE && (K_CODING == "q4" || V_CODING == "q4")
@@ -153,8 +144,8 @@ fn start_codings(thread: u32, split: u32) {
     #elif HALF_MATH
       let scale = f16(side##_scale(loaded, octet));
       #if coding == "normal4"
-        let low = vec4h(side##_levels(loaded)[0]) * scale;
-        let high = vec4h(side##_levels(loaded)[1]) * scale;
+        let low = normal4_halves(loaded.data << 4, side##_scale(loaded, octet));
+        let high = normal4_halves(loaded.data, side##_scale(loaded, octet));
       #elif BITS == 8
         let low = (bitcast<vec4h>(plus_1024(loaded.data.x)) - 1152) * scale;
         let high = (bitcast<vec4h>(plus_1024(loaded.data.y)) - 1152) * scale;
@@ -179,7 +170,7 @@ fn start_codings(thread: u32, split: u32) {
     fn side##_choose_scale(first: u32, block: u32) {
       #if SCALES
         #let SPAN = WHOLE ? HEAD_QUADS : 8
-        #let LARGEST = BITS == 8 ? 512 : coding == "q4" ? 8184 : 23000 // at which every level still fits f16
+        #let LARGEST = BITS == 8 ? 512 : coding == "q4" ? 8184 : 22000 // at which every level still fits f16
         if block < BLOCKS {
           var spreads: array<Spread, 2>;
           #unroll i SPAN

@@ -32,18 +32,20 @@ var<workgroup> new_v: array<v_Element, v_elements>;
   #end
 #end
 
-// Past the last key the table holds pages that exist, so these loads are safe; what they bring is masked.
-#macro fetch_keys()
-  let page = page_of(group.y, tile * KEYS + my_key);
+// Past the last key the table holds pages that exist, so these loads are safe; what they bring is masked. Once the
+// token is known, they repeat its `last` key instead, which costs no bandwidth.
+#macro fetch_keys(last)
+  let key = min(tile * KEYS + my_key, last);
+  let page = page_of(group.y, key);
   #unroll i MY_OCTETS
-    k[i] = k_load(page, head, tile * KEYS + my_key, min(share * MY_OCTETS + i, OCTETS - 1));
+    k[i] = k_load(page, head, key, min(share * MY_OCTETS + i, OCTETS - 1));
   #end
 #end
 
-#macro fetch_values()
+#macro fetch_values(last)
   #unroll i MY_KEYS
-    let key = tile * KEYS + i * SLICES + slice;
-    v[i] = v_load(page_of(group.y, tile * KEYS + i * SLICES / 64 * 64), head, key, octet);
+    let key = min(tile * KEYS + i * SLICES + slice, last);
+    v[i] = v_load(page_of(group.y, min(tile * KEYS + i * SLICES / 64 * 64, last)), head, key, octet);
   #end
 #end
 
@@ -65,12 +67,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   var k: array<k_Octet, MY_OCTETS>;
   var v: array<v_Octet, MY_KEYS>;
   if WINDOWS == 0 || tile * KEYS < token.end_key {
-    #use fetch_keys()
-    #use fetch_values()
+    #use fetch_keys(0xffffffff)
+    #use fetch_values(0xffffffff)
   }
 
   let new_page = page_of(group.y, token.position);
-  start_codings(thread, group.z);
+  hide_1024(group.z);
   project(thread, group.y, token.rotary, first_query);
   #if APPENDS
     choose_scales(thread);
@@ -109,7 +111,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
       }
     #end
     if more {
-      #use fetch_keys()
+      #use fetch_keys(token.end_key - 1)
     }
     #unroll q QUERIES
       scratch[half + (q * SHARES + share) * KEYS + my_key % SLICES * MY_KEYS + my_key / SLICES] = products[q];
@@ -160,7 +162,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
       #end
     #end
     if more {
-      #use fetch_values()
+      #use fetch_values(token.end_key - 1)
     }
   }
 

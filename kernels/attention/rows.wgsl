@@ -72,7 +72,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   #end
   var sums: array<mat2x4f, OCTETS>;
   var state = vec2f(NO_SCORE, 0); // the highest score, and the sum of the weights
-  start_codings(thread, group.z);
+  hide_1024(group.z);
 
   for (var start = (first_key / KEYS + group.z) * KEYS; start < end_key; start += groups.z * KEYS) {
     let page = page_of(sequence, start);

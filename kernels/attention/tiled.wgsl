@@ -143,7 +143,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
   var page = page_of(sequence, select(begin, min(begin, last_start), WINDOWS == 1 || FUSED == 0));
   #use fetch(begin)
   outgrown = 0;
-  start_codings(thread, group.z);
+  hide_1024(group.z);
   #if FUSED
     project(thread, group.y, token.rotary, (FIRST_KV_HEAD + group.x) * GROUP);
     for (var i = thread; i < GROUP * OCTETS; i += THREADS) {

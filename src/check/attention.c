@@ -41,6 +41,8 @@ static void ideal_head(const trial *t, uint32_t sequence, uint32_t position, uin
   for (uint32_t i = 0; i < c->head_size; i++) squares += pow(head[i] = projected(t, sequence, position, column + i), 2);
   for (uint32_t i = 0; !value && c->head_norm && i < c->head_size; i++)
     head[i] *= t->gains[(column >= t->qkv.columns[KEYS]) * c->head_size + i] / sqrt(squares / c->head_size + EPSILON);
+  for (uint32_t i = 0; value && c->value_norm && i < c->head_size; i++)
+    head[i] /= sqrt(squares / c->head_size + EPSILON);
   for (uint32_t i = 0; !value && i < 4 * c->rotary_quads; i += 2) {
     const float *turn = t->rotary + (size_t)position * 4 * c->rotary_quads + i;
     double x = head[i], y = head[i + 1];
@@ -78,7 +80,7 @@ static bool make_data(trial *t) {
 static void add_run(trial *t, uint32_t sequence, uint32_t position, uint32_t count, uint32_t first_column) {
   size_t width = t->qkv.width, parts = t->c->parts;
   float *to = t->staging + t->step.shape.counts[DN_TOKENS] * parts * width;
-  dn_step_add_run(&t->step, t->pages[sequence], position, count, 0);
+  dn_step_add_run(&t->step, t->pages[sequence], position, count, t->c->window);
   for (uint32_t i = 0; i < count; i++)
     for (uint32_t column = first_column; column < width; column++)
       for (size_t part = 0; part < parts; part++)
@@ -136,29 +138,44 @@ static void compare_cache(const trial *t, uint32_t sequence, uint32_t head, bool
   }
 }
 
-// Attention of one query over what the cache holds. Weights, and in tiles the decoded keys, may pass through f16.
+static bool in_tiles(const trial *t) {
+  unsigned when = t->step.shape.conditions;
+  return when & DN_WHEN_TILED || (when & DN_WHEN_SPLIT && t->c->choice.fused.rows);
+}
+
+static void round_to_half(double *values, size_t count) {
+  for (size_t i = 0; i < count; i++) values[i] = dn_from_half(dn_to_half(values[i]));
+}
+
+// Attention of one query over what the cache holds. Tiles take the query as f16, and their weights may pass through it.
 static void compare_query(const trial *t, uint32_t sequence, uint32_t position, uint32_t head, const double *k,
                           const double *v, double *scores, dn_rounded *expected) {
   const dn_attention_case *c = t->c;
   size_t size = c->head_size;
   double q[DN_MAX_HEAD_SIZE] = {0}, sum[DN_MAX_HEAD_SIZE] = {0}, top = -INFINITY, total = 0, noise = 0;
   ideal_head(t, sequence, position, head * c->head_size, q);
-  for (size_t key = 0; key <= position; key++) {
+  if (in_tiles(t)) round_to_half(q, size);
+  size_t first = c->window && position >= c->window ? position + 1 - c->window : 0;
+  for (size_t key = first; key <= position; key++) {
     scores[key] = 0;
     for (size_t i = 0; i < size; i++) scores[key] += q[i] * k[key * size + i] * t->attention.shape.scale;
     top = fmax(top, scores[key]);
   }
-  for (size_t key = 0; key <= position; key++) total += exp(scores[key] - top);
-  for (size_t key = 0; key <= position; key++) {
+  for (size_t key = first; key <= position; key++) total += exp(scores[key] - top);
+  for (size_t key = first; key <= position; key++) {
     double weight = exp(scores[key] - top) / total;
     for (size_t i = 0; i < size; i++) sum[i] += weight * v[key * size + i];
     // A rounding of the query moves a score in proportion to it, and that matters less as one key takes all the weight.
     noise += pow(weight * (1 + (1 - weight) * fmin(fabs(scores[key]), 50)), 2);
   }
   if (c->v_type->spin) dn_spin_head(sum, c->head_size, true);
-  unsigned when = t->step.shape.conditions;
-  double tolerance = when & DN_WHEN_TILED || (when & DN_WHEN_SPLIT && c->choice.fused.rows) ? 4e-3 : 5e-5;
-  for (size_t i = 0; i < size; i++) expected[i] = (dn_rounded){sum[i], tolerance * sqrt(noise)};
+  double tolerance = in_tiles(t) ? 4e-3 : 5e-5;
+  for (uint32_t i = 0; i < size; i++) {
+    double gate =
+        c->gated ? 1 / (1 + exp(-projected(t, sequence, position, t->qkv.columns[GATES] + head * c->head_size + i)))
+                 : 1;
+    expected[i] = (dn_rounded){gate * sum[i], tolerance * sqrt(noise)};
+  }
 }
 
 static void compare_head(trial *t, uint32_t kv_head, const void *output, dn_verdict *verdict) {
@@ -171,6 +188,8 @@ static void compare_head(trial *t, uint32_t kv_head, const void *output, dn_verd
   for (uint32_t s = 0, token = 0; s < SEQUENCES && dn_ops_check(&t->ops, NULL); token += c->runs[s++].count) {
     compare_cache(t, s, kv_head, false, k_cache, k, verdict);
     compare_cache(t, s, kv_head, true, v_cache, v, verdict);
+    // Tiles decode keys to f16: by one rounding, where the scales are f16 too.
+    if (in_tiles(t) && !c->k_type->whole) round_to_half(k, (size_t)length_of(t, s) * c->head_size);
     for (uint32_t row = 0, rows = c->runs[s].count * group; row < rows; row++) {
       if (!dn_sampled(row, rows, budget)) continue;
       uint32_t head = kv_head * group + row % group;
@@ -203,9 +222,11 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   const dn_attention_case *c = t->c;
   dn_ops *ops = &t->ops;
   uint32_t k_at = c->heads * c->head_size, kv_width = c->kv_heads * c->head_size;
-  t->qkv = (dn_mixer_inputs){{0}, c->parts, k_at + 2 * kv_width, {0, k_at, k_at + kv_width}};
-  dn_attention_shape shape = {c->heads,  c->kv_heads, c->head_size,    1 / sqrtf((float)c->head_size),
-                              c->k_type, c->v_type,   c->rotary_quads, .epsilon = EPSILON};
+  t->qkv = (dn_mixer_inputs){
+      {0}, c->parts, k_at * (1 + c->gated) + 2 * kv_width, {0, k_at, k_at + kv_width, k_at + 2 * kv_width}};
+  dn_attention_shape shape = {
+      c->heads,        c->kv_heads,        c->head_size,  1 / sqrtf((float)c->head_size), c->k_type, c->v_type,
+      c->rotary_quads, .epsilon = EPSILON, c->value_norm, .windows = c->window != 0};
   shape.rotary = dn_rig_floats(ops, t->rotary, 4 * (size_t)t->longest * c->rotary_quads + 1);
   dn_step_limits limits = {DN_MAX(t->tokens, DN_MIN(FILL_CHUNK, t->longest)), SEQUENCES, 1, t->longest};
   limits.tiles = dn_attention_tiles(&shape, &c->choice, limits);
@@ -230,6 +251,7 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
 
   bool decodes = c->runs[0].count <= 1 && c->runs[1].count <= 1 && c->runs[2].count <= 1;
   dn_attention_call call = {&t->cache, t->qkv, {0}, decodes ? 1 : SEQUENCES + 1, DN_MAX(t->tokens, 2), &t->output};
+  call.gated = c->gated;
   if (c->head_norm) call.head_gains = dn_rig_floats(ops, t->gains, 2 * (size_t)c->head_size);
   dn_plan plan = {ops};
   dn_attend(&plan, &t->attention, &call);

@@ -29,7 +29,8 @@ typedef struct {
   } runs[3];       // one for each sequence; those with no tokens are left out
   uint32_t splits; // zero: as the engine would choose
   uint32_t parts, rotary_quads;
-  bool head_norm;
+  uint32_t window; // zero: none
+  bool head_norm, value_norm, gated;
   dn_form form;
   double magnitude; // of queries and keys; zero means 1
 } dn_attention_case;

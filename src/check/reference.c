@@ -148,13 +148,10 @@ void dn_spin_head(double *head, uint32_t size, bool back) {
   if (back) flip_signs(head, size);
 }
 
-// Max (1960), "Quantizing for minimum distortion", table I.
-static const double lloyd_max[] = {0.1284, 0.3880, 0.6568, 0.9423, 1.2562, 1.6180, 2.0690, 2.7326};
-
 static bool is_normal(const dn_kv_type *type) { return strcmp(type->coding, "normal4") == 0; }
 
 static double level(const dn_kv_type *type, int code) {
-  if (is_normal(type)) return code < 8 ? -lloyd_max[7 - code] : lloyd_max[code - 8];
+  if (is_normal(type)) return 2.127 * (code - 7.5) / 8 + 1.018 * pow((code - 7.5) / 8, 5);
   return code - (1 << (type->bits - 1));
 }
 

@@ -73,9 +73,9 @@ static bool try_attention(walk *w, dn_attention_case c, bool sharded) {
   if (!is_mine(w)) return true;
   dn_buf name = {0};
   dn_name_attention(&name, &c.choice, c.runs->count, c.splits > 1);
-  dn_buf_printf(&name, ": %u/%u heads of %u, %s,%s, %u tokens after %u, %u splits%s", c.heads, c.kv_heads, c.head_size,
-                c.k_type->name, c.v_type->name, c.runs->count, c.runs->position, c.splits,
-                c.magnitude ? ", large values" : "");
+  dn_buf_printf(&name, ": %u/%u heads of %u, %s,%s, %u tokens after %u, %u splits%s%s", c.heads, c.kv_heads,
+                c.head_size, c.k_type->name, c.v_type->name, c.runs->count, c.runs->position, c.splits,
+                c.magnitude ? ", large values" : "", c.window ? ", a window" : "");
   dn_verdict verdict;
   dn_trial trial = {w->suite->gpu, w->suite->seed + w->cases, .shard_rows = sharded ? 1 : 0};
   return report(w, dn_check_attention(&trial, &c, &verdict, w->err), &name, verdict);
@@ -107,6 +107,9 @@ static bool try_edges(walk *w, uint32_t row, uint32_t head_size, size_t types) {
   c.v_type = &dn_kv_types[types / dn_kv_type_count % dn_kv_type_count];
   c.parts = 1 + draw(w, 2);
   c.head_norm = !draw(w, 3);
+  c.value_norm = !draw(w, 4);
+  c.gated = !draw(w, 4);
+  c.window = draw(w, 3) ? 0 : 40 + draw(w, 100);
   c.rotary_quads = head_size / 4 * (3 + draw(w, 2)) / 4;
   for (uint32_t s = 0; s < 3; s++) {
     c.runs[s].count = c.runs->count == 1 || s == 2 ? 1 : DN_MAX(c.choice.tiled.rows / group + s, 2);

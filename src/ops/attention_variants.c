@@ -18,6 +18,7 @@ const dn_tiled_variant dn_tiled_variants[] = {
     {DN_TILED_MATRIX, 8, 16, 2, 2, true, true, 128, DN_CLASS_SOFTWARE, true},
     {DN_TILED_MATRIX, 64, 32, 4, 2, true, true, 128, DN_CLASS_LARGE},
     {DN_TILED_MATRIX, 64, 32, 4, 2, false, true, 256, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {DN_TILED_MATRIX, 64, 32, 8, 2, false, true, 512, DN_CLASS_LARGE},
     {DN_TILED_MATRIX, 16, 16, 2, 1, false, false, 256, DN_CLASS_SOFTWARE},
 
     // Not measured: these follow ONNX Runtime's findings. The last is also for where the tiles before it do not fit.
@@ -66,8 +67,8 @@ bool dn_tiled_runs(const dn_caps *caps, const dn_tiled_variant *v, dn_heads head
       16 * ((1 + heads.exact) * (2 - v->late_values) * v->keys * (head_size / 8 + 1) + v->rows * (v->keys / 4 + 1)) +
       4 * threads + 320;
   if (v->fused) memory += (heads.group + 2) * head_size * 4; // at most
-  if (v->kernel == DN_TILED_ROWS)                            // and 64 bytes for the levels of normal4.wgsl
-    memory = (2 + 2 * heads.exact) * v->keys * (head_size + (v->late_values ? DN_MIN(head_size, 64) : head_size)) + 64;
+  if (v->kernel == DN_TILED_ROWS)
+    memory = (2 + 2 * heads.exact) * v->keys * (head_size + (v->late_values ? DN_MIN(head_size, 64) : head_size));
   if (head_size > v->max_head_size || threads > caps->max_threads || memory > caps->workgroup_memory ||
       threads % v->rows || threads % v->keys)
     return false;
