@@ -95,6 +95,7 @@ if(DUNLIN_SYSROOT AND NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(DUNLIN_PROGRAMS)
+  add_subdirectory(app/common)
   add_subdirectory(app/server)
   add_subdirectory(app/cli)
   foreach(example hello operators)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "dunlin.h"
+#include "os.h"
 #include "server.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -30,8 +31,7 @@ typedef struct cli {
   dunlin_model_info model_info;
   dunlin_engine *engine;
   dunlin_engine_info engine_info;
-  char *input; // of read_bytes and read_text
-  size_t input_size;
+  bytes input; // a file, or a line of a chat
   dunlin_tokens tokens;
   unsigned shader_count;
   int shader_errno;
@@ -74,7 +74,7 @@ bool close_profile(cli *c, profile *p, bool write);
 bool start_shader_dump(cli *c, dunlin_engine_options *options);
 bool shaders_written(cli *c);
 
-// ---- io.c: files, the terminal, signals and the clock ----
+// ---- io.c: errors, output and input ----
 
 void set_error(cli *c, const char *format, ...) PRINTF(2, 3);
 #define fail(...) (set_error(__VA_ARGS__), false)
@@ -89,17 +89,21 @@ bool flush_output(cli *c);
 // Draws a bar on stderr, if that is a terminal.
 void show_progress(void *user, const char *what, uint64_t done, uint64_t total);
 
-// Reads a file, or stdin for "-", into c->input, with a NUL after it.
+// Reads a file, or stdin for "-", into c->input.
 bool read_bytes(cli *c, const char *path);
 // The same, through clean_text.
 bool read_text(cli *c, const char *path);
 // Removes a byte order mark and turns CRLF into LF, in place. `name` says what the text is, for the error.
-bool clean_text(cli *c, const char *name, char *text, size_t *size);
+bool clean_text(cli *c, const char *name, bytes *text);
 
-// While on, Ctrl-C does nothing but make `interrupted` true. Each call clears that.
-void catch_interrupt(bool on);
-bool interrupted(void);
-double seconds(void);
+// ---- editor.c ----
+
+typedef struct editor editor;
+
+editor *editor_open(void);
+void editor_close(editor *e);
+// Appends a line from the terminal, or nothing if it was discarded. False at the end of the input.
+bool editor_read(editor *e, bytes *line);
 
 // ---- session.c: the model, the engine and a reply ----
 
@@ -109,4 +113,4 @@ bool take_ids(cli *c);
 // Opens the engine for a job that cannot run in fewer than `needed` tokens of context and has use for `wanted`.
 bool open_engine(cli *c, uint64_t needed, uint64_t wanted);
 // Generates from c->tokens to stdout, and to `copy` unless it is NULL, until the reply ends or is interrupted.
-bool stream_reply(cli *c, FILE *copy);
+bool stream_reply(cli *c, bytes *copy);

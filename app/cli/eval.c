@@ -1,10 +1,9 @@
 // dunlin eval: the logits or the perplexity of a text.
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cli.h"
 
@@ -21,13 +20,13 @@ static bool write_row(void *user, size_t position, const float *logits) {
   (void)position;
   logits_writer *w = user;
   size_t count = w->c->model_info.vocabulary;
-  if (interrupted()) return fail(w->c, "interrupted");
+  if (os_caught()) return fail(w->c, "interrupted");
   // Every host with WebGPU is little-endian.
   return fwrite(logits, sizeof *logits, count, w->file) == count || cannot_write(w->c);
 }
 
 static bool write_rows(cli *c, const char *path, const char *mode) {
-  logits_writer w = {c, fopen(path, mode)};
+  logits_writer w = {c, os_open(path, mode)};
   if (!w.file) return cannot_write(c);
   bool ok = dunlin_evaluate(c->engine, c->tokens.ids, c->tokens.count, write_row, &w, &c->err) && !c->err.status;
   return fclose(w.file) == 0 ? ok : ok && cannot_write(c);
@@ -35,21 +34,18 @@ static bool write_rows(cli *c, const char *path, const char *mode) {
 
 // A file gets its name only once it is whole. A pipe or a device is written in place.
 static bool write_logits(cli *c) {
-  struct stat status;
-  if (stat(c->logits, &status) == 0 && !S_ISREG(status.st_mode)) return write_rows(c, c->logits, "wb");
-  char *resolved = realpath(c->logits, NULL); // so that a symbolic link stays one
+  if (os_is_special(c->logits)) return write_rows(c, c->logits, "wb");
+  uint64_t unique;
+  if (!os_random(&unique)) return cannot_write(c);
+  char *resolved = os_real_path(c->logits); // so that a symbolic link stays one
   const char *path = resolved ? resolved : c->logits;
-  size_t size = strlen(path) + 32;
-  char *partial = malloc(size);
-  bool ok = partial || out_of_memory(c);
-  if (ok) {
-    (void)snprintf(partial, size, "%s.%ld.partial", path, (long)getpid());
-    (void)remove(partial); // one that a killed process left
-    catch_interrupt(true);
-    ok = write_rows(c, partial, "wbx") && (rename(partial, path) == 0 || cannot_write(c));
-    if (!ok) (void)remove(partial);
-  }
-  free(partial);
+  bytes partial = {0};
+  bytes_printf(&partial, "%s.%08" PRIx32 ".partial", path, (uint32_t)unique);
+  os_catch(OS_CATCH_INTERRUPT);
+  bool ok = (!partial.failed || out_of_memory(c)) && write_rows(c, partial.data, "wbx") &&
+            (os_replace(partial.data, path) || cannot_write(c));
+  if (!ok && !partial.failed) os_remove(partial.data);
+  free(partial.data);
   free(resolved);
   return ok;
 }
@@ -80,7 +76,7 @@ static bool print_perplexity(cli *c, bool bos) {
   uint32_t *ids = c->tokens.ids;
   size_t scored = c->tokens.count - 1, stride = c->engine_info.context - 1, windows = 0;
   scorer s = {.vocabulary = c->model_info.vocabulary};
-  double start = seconds();
+  double start = os_seconds();
   for (size_t at = 0; at < scored; at += stride, windows++) {
     if (bos) ids[at] = ids[0];
     s.next = ids + at + 1;
@@ -89,7 +85,7 @@ static bool print_perplexity(cli *c, bool bos) {
   }
   if (!isfinite(s.loss)) return fail(c, "the model's logits are not finite");
   note("[perplexity over %zu tokens in %zu window%s; %.1f tokens/s]", scored, windows, windows == 1 ? "" : "s",
-       (double)scored / (seconds() - start));
+       (double)scored / (os_seconds() - start));
   printf("%.4f\n", exp(s.loss / (double)scored));
   return true;
 }
@@ -99,7 +95,7 @@ bool eval_command(cli *c) {
   if (!(c->file ? dunlin_tokenize(c->model, "", 0, DUNLIN_TOKENIZE_BOS, &c->tokens, &c->err) : take_ids(c)))
     return false;
   bool bos = c->file && c->tokens.count;
-  if (c->file && !dunlin_tokenize(c->model, c->input, c->input_size, 0, &c->tokens, &c->err)) return false;
+  if (c->file && !dunlin_tokenize(c->model, c->input.data, c->input.size, 0, &c->tokens, &c->err)) return false;
 
   size_t count = c->tokens.count;
   if (!count) return fail(c, "%s holds no text", c->file);

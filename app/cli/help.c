@@ -50,11 +50,13 @@ void print_options(const command *cmd) {
 // A line of roff, in which `this` is bold.
 static void roff(const char *start, const char *text) {
   printf("%s", start);
-  for (bool bold = false; *text; text++)
+  for (bool bold = false; *text; text++) {
+    bold ^= *text == '`';
     if (*text == '`')
-      printf("\\f%c", (bold = !bold) ? 'B' : 'R');
+      printf("\\f%c", bold ? 'B' : 'R');
     else
       printf("%s%c", *text == '-' ? "\\" : "", *text);
+  }
   printf("\n");
 }
 

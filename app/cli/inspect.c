@@ -6,7 +6,7 @@
 
 bool tokenize_command(cli *c) {
   if (!open_model(c) || !read_bytes(c, "-")) return false;
-  if (!dunlin_tokenize(c->model, c->input, c->input_size, 0, &c->tokens, &c->err)) return false;
+  if (!dunlin_tokenize(c->model, c->input.data, c->input.size, 0, &c->tokens, &c->err)) return false;
   for (size_t i = 0; i < c->tokens.count; i++) printf("%s%" PRIu32, i ? " " : "", c->tokens.ids[i]);
   printf("\n");
   return true;
@@ -20,7 +20,7 @@ bool pull_command(cli *c) {
   return true;
 }
 
-static double megabytes(uint64_t bytes) { return (double)bytes / 1e6; }
+static double megabytes(uint64_t size) { return (double)size / 1e6; }
 
 static void print_adapters(void) {
   dunlin_adapter_info adapters[32];

@@ -1,11 +1,8 @@
-// Files, the terminal, signals and the clock.
+// Errors, output and input.
 #include <errno.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "cli.h"
 
@@ -34,14 +31,14 @@ void note(const char *format, ...) {
 }
 
 void write_untrusted(FILE *to, const char *text, size_t size) {
-  const unsigned char *bytes = (const unsigned char *)text;
+  const unsigned char *code = (const unsigned char *)text;
   size_t written = 0;
-  for (size_t i = isatty(fileno(to)) ? 0 : size; i < size; i++) {
-    bool c0 = (bytes[i] < ' ' && bytes[i] != '\n' && bytes[i] != '\t') || bytes[i] == 0x7f;
-    bool c1 = bytes[i] == 0xc2 && i + 1 < size && bytes[i + 1] < 0xa0; // U+0080 to U+009F
+  for (size_t i = os_is_terminal(to) ? 0 : size; i < size; i++) {
+    bool c0 = (code[i] < ' ' && code[i] != '\n' && code[i] != '\t') || code[i] == 0x7f;
+    bool c1 = code[i] == 0xc2 && i + 1 < size && code[i + 1] < 0xa0; // U+0080 to U+009F
     if (!c0 && !c1) continue;
     (void)fwrite(text + written, 1, i - written, to);
-    if (bytes[i] != '\r') (void)fputs("\xef\xbf\xbd", to); // U+FFFD
+    if (code[i] != '\r') (void)fputs("\xef\xbf\xbd", to); // U+FFFD
     i += c1;
     written = i + 1;
   }
@@ -55,8 +52,8 @@ bool flush_output(cli *c) {
 void show_progress(void *user, const char *what, uint64_t done, uint64_t total) {
   (void)user;
   static double drawn_at;
-  if (!isatty(STDERR_FILENO) || (done != total && seconds() - drawn_at < 0.1)) return;
-  drawn_at = seconds();
+  if (!os_is_terminal(stderr) || (done != total && os_seconds() - drawn_at < 0.1)) return;
+  drawn_at = os_seconds();
   (void)fputs("\r\033[K", stderr);
   if (done == total) return;
   static const char full[] = "====================";
@@ -70,49 +67,25 @@ static const char *input_name(const char *path) { return strcmp(path, "-") == 0 
 
 bool read_bytes(cli *c, const char *path) {
   bool named = strcmp(path, "-") != 0;
-  FILE *file = named ? fopen(path, "rb") : stdin;
+  FILE *file = named ? os_open(path, "rb") : stdin;
   if (!file) return fail(c, "cannot open %s: %s", path, strerror(errno));
-  FILE *memory = open_memstream(&c->input, &c->input_size);
-  bool stored = memory != NULL;
-  while (stored && !feof(file) && !ferror(file)) {
+  do {
     char block[65536];
-    size_t size = fread(block, 1, sizeof block, file);
-    stored = fwrite(block, 1, size, memory) == size;
-  }
+    bytes_add(&c->input, block, fread(block, 1, sizeof block, file));
+  } while (!c->input.failed && !feof(file) && !ferror(file));
   bool ok = !ferror(file) || fail(c, "cannot read %s: %s", input_name(path), strerror(errno));
-  if (memory && fclose(memory) != 0) stored = false;
   if (named) (void)fclose(file);
-  return ok && (stored || out_of_memory(c));
+  return ok && (!c->input.failed || out_of_memory(c));
 }
 
-bool read_text(cli *c, const char *path) {
-  return read_bytes(c, path) && clean_text(c, input_name(path), c->input, &c->input_size);
-}
+bool read_text(cli *c, const char *path) { return read_bytes(c, path) && clean_text(c, input_name(path), &c->input); }
 
-bool clean_text(cli *c, const char *name, char *text, size_t *size) {
-  if (strlen(text) != *size) return fail(c, "%s is not UTF-8 text: it holds a NUL byte", name);
-  char *to = text;
-  for (const char *from = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0); *from; from++)
+bool clean_text(cli *c, const char *name, bytes *text) {
+  char *to = text->data;
+  if (strlen(to) != text->size) return fail(c, "%s is not UTF-8 text: it holds a NUL byte", name);
+  for (const char *from = to + (strncmp(to, "\xef\xbb\xbf", 3) == 0 ? 3 : 0); *from; from++)
     if (from[0] != '\r' || from[1] != '\n') *to++ = *from;
   *to = 0;
-  *size = (size_t)(to - text);
+  text->size = (size_t)(to - text->data);
   return true;
-}
-
-static volatile sig_atomic_t interrupt_seen;
-
-static void on_interrupt(int number) { interrupt_seen = number; }
-
-void catch_interrupt(bool on) {
-  struct sigaction action = {.sa_handler = on ? on_interrupt : SIG_DFL, .sa_flags = SA_RESTART};
-  interrupt_seen = 0;
-  sigaction(SIGINT, &action, NULL);
-}
-
-bool interrupted(void) { return interrupt_seen != 0; }
-
-double seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }

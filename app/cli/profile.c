@@ -1,4 +1,5 @@
 // bench --profile and --trace: where the GPU's time goes.
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -105,9 +106,12 @@ bool finish_profile(cli *c, profile *p, const char *test) {
 }
 
 bool close_profile(cli *c, profile *p, bool write) {
-  yyjson_write_err failure;
-  bool ok = !write || !p->trace || yyjson_mut_write_file(c->trace, p->trace, 0, NULL, &failure) ||
-            fail(c, "cannot write %s: %s", c->trace, failure.msg);
+  bool ok = true;
+  if (write && p->trace) {
+    FILE *file = os_open(c->trace, "wb");
+    ok = file && yyjson_mut_write_fp(file, p->trace, 0, NULL, NULL);
+    if ((file && fclose(file) != 0) || !ok) ok = fail(c, "cannot write %s: %s", c->trace, strerror(errno));
+  }
   yyjson_mut_doc_free(p->trace);
   return ok;
 }

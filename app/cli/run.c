@@ -14,7 +14,7 @@ static bool tokenize_prompt(cli *c, const char *text) {
 
 bool run_command(cli *c) {
   if ((c->file && !read_text(c, c->file)) || !open_model(c)) return false;
-  if (!(c->ids.count ? take_ids(c) : tokenize_prompt(c, c->file ? c->input : c->prompt))) return false;
+  if (!(c->ids.count ? take_ids(c) : tokenize_prompt(c, c->file ? c->input.data : c->prompt))) return false;
   if (!c->tokens.count) return fail(c, "the prompt is empty");
   // Without -n, a long prompt still leaves room for a long reply.
   uint32_t reply = c->request_options.max_tokens ? c->request_options.max_tokens : DUNLIN_DEFAULT_CONTEXT / 2;

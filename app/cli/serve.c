@@ -6,11 +6,10 @@
 
 // The last part of the model's path: replies do not show the server's folders.
 static void name_model(const char *path, char *name, size_t capacity) {
-  size_t end = strlen(path);
-  while (end > 1 && path[end - 1] == '/') end--;
-  size_t start = end;
-  while (start && path[start - 1] != '/') start--;
-  (void)snprintf(name, capacity, "%.*s", (int)(end - start), path + start);
+  char copy[4096];
+  (void)snprintf(copy, sizeof copy, "%s", path);
+  for (size_t end = strlen(copy); end > 1 && !*os_file_name(copy);) copy[--end] = 0;
+  (void)snprintf(name, capacity, "%s", os_file_name(copy));
 }
 
 bool serve_command(cli *c) {

@@ -1,5 +1,6 @@
 // What the commands share: opening the model and the engine, and streaming a reply.
 #include <inttypes.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -50,22 +51,22 @@ static const char *why_it_ended(dunlin_finish finish) {
   }
 }
 
-bool stream_reply(cli *c, FILE *copy) {
-  double start = seconds(), first = start, last = start;
+bool stream_reply(cli *c, bytes *copy) {
+  double start = os_seconds(), first = start, last = start;
   dunlin_request *request = dunlin_generate(c->engine, c->tokens.ids, c->tokens.count, &c->request_options, &c->err);
   if (!request) return false;
   dunlin_event event = {0};
   size_t count = 0;
   bool ok;
   while ((ok = dunlin_request_next(request, &event, &c->err))) {
-    last = seconds();
+    last = os_seconds();
     if (!count++) first = last;
     if (c->model_info.has_tokenizer)
       write_untrusted(stdout, event.text, event.size);
     else
       printf("%s%" PRIu32, count > 1 ? " " : "", event.token);
-    if (copy) (void)fputs(event.text, copy);
-    if (!(ok = flush_output(c)) || event.finish || interrupted()) break;
+    ok = flush_output(c) && (!copy || bytes_add(copy, event.text, strlen(event.text)) || out_of_memory(c));
+    if (!ok || event.finish || os_caught()) break;
   }
   dunlin_request_close(request);
   if (count) printf("\n");

@@ -1,7 +1,6 @@
 // --dump-shaders: a file for each shader that the engine composes.
 #include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "cli.h"
 
@@ -14,7 +13,7 @@ static void write_shader(void *user, const char *file, const char *constants, co
   errno = ENAMETOOLONG;
   if (size > 0 && (size_t)size < sizeof path) {
     for (char *slash = path + size - strlen(file); (slash = strchr(slash, '/'));) *slash = '-';
-    to = fopen(path, "w");
+    to = os_open(path, "wb");
   }
   bool written = to && fprintf(to, "// %s\n%s", constants, wgsl) > 0;
   if ((to && fclose(to) != 0) || !written) c->shader_errno = errno;
@@ -23,7 +22,7 @@ static void write_shader(void *user, const char *file, const char *constants, co
 bool start_shader_dump(cli *c, dunlin_engine_options *options) {
   if (!c->shader_folder) return true;
   options->shaders = (dunlin_shader_sink){write_shader, c};
-  if (mkdir(c->shader_folder, 0777) != 0 && errno != EEXIST) c->shader_errno = errno;
+  if (!os_make_folder(c->shader_folder)) c->shader_errno = errno;
   return shaders_written(c);
 }
 

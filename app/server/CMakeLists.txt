@@ -8,7 +8,6 @@ add_custom_command(OUTPUT page.c DEPENDS ${page} page.cmake VERBATIM
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(dn_server STATIC ${sources} page.c)
-# Sockets and getentropy are outside C11.
-target_compile_definitions(dn_server PRIVATE _DEFAULT_SOURCE _DARWIN_C_SOURCE)
+target_compile_definitions(dn_server PRIVATE _XOPEN_SOURCE=700) # strdup and threads
 target_include_directories(dn_server PUBLIC .)
-target_link_libraries(dn_server PUBLIC dunlin PRIVATE dep::microhttpd dep::yyjson Threads::Threads)
+target_link_libraries(dn_server PUBLIC dunlin dn_app PRIVATE dep::microhttpd dep::yyjson Threads::Threads)

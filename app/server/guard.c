@@ -1,9 +1,10 @@
 #include "guard.h"
 
-#include <arpa/inet.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+
+#include "os.h"
 
 static bool listed(const char *list, const char *item) {
   for (size_t size; list && *(list += strspn(list, ", ")); list += size) {
@@ -21,10 +22,8 @@ bool host_allowed(const server_options *options, bool exposed, const char *host)
   size_t size = strcspn(host += bracketed, bracketed ? "]" : ":");
   if (size >= sizeof name) return false;
   (void)snprintf(name, sizeof name, "%.*s", (int)size, host);
-  struct in_addr v4;
-  struct in6_addr v6;
-  if (inet_pton(AF_INET, name, &v4) == 1 && (exposed || ntohl(v4.s_addr) >> 24 == 127)) return true;
-  if (inet_pton(AF_INET6, name, &v6) == 1 && (exposed || IN6_IS_ADDR_LOOPBACK(&v6))) return true;
+  os_address address;
+  if (os_parse_address(name, &address) && (exposed || address.loopback)) return true;
   return listed("localhost", name) || listed(options->host, name) || listed(options->allowed_hosts, name);
 }
 

@@ -1,11 +1,9 @@
 // Requests: the checks that headers allow, the routes, and the replies.
 #include "http.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <time.h>
 #include <yyjson.h>
 
@@ -39,12 +37,6 @@ struct exchange {
   double start;
   unsigned status;
 };
-
-double monotonic_seconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 static const char *header(const exchange *x, const char *name) {
   return MHD_lookup_connection_value(x->connection, MHD_HEADER_KIND, name);
@@ -114,9 +106,7 @@ static enum MHD_Result refuse_load(exchange *x) {
 
 static bool hung_up(const exchange *x) {
   const union MHD_ConnectionInfo *info = MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-  char byte;
-  ssize_t size = info ? recv(info->connect_fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) : 0;
-  return size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
+  return !info || os_hung_up((intptr_t)info->connect_fd);
 }
 
 // False: the client has gone. Time spent waiting for the engine is not the client's idleness.
@@ -162,7 +152,7 @@ static enum MHD_Result answer_call(exchange *x) {
   bool full = is_full(s, s->metrics.calls++);
   if (s->phase != SERVING) return refuse_phase(x);
   if (full) return refuse_load(x);
-  x->start = monotonic_seconds();
+  x->start = os_seconds();
   if (!(x->job.call = open_call(x))) return refuse(x, 503, NULL, "out of host memory");
   if (!(x->submitted = queue_submit(&s->queue, &x->job))) {
     dunlin_call_close(x->job.call);
@@ -170,7 +160,7 @@ static enum MHD_Result answer_call(exchange *x) {
   }
   if (!wait_for_output(x)) return MHD_NO;
   bool events = x->job.events; // it and the status are settled now, as is a body that is no stream
-  if (events) observe(&s->metrics.first_output, monotonic_seconds() - x->start);
+  if (events) observe(&s->metrics.first_output, os_seconds() - x->start);
   if (!events && x->job.lost) return refuse(x, 503, NULL, "out of host memory");
   uint64_t size = events ? MHD_SIZE_UNKNOWN : x->job.body.size;
   return respond(x, (unsigned)x->job.status, events ? "text/event-stream" : JSON,
@@ -198,15 +188,11 @@ static enum MHD_Result answer_models(exchange *x) {
 }
 
 static enum MHD_Result answer_metrics(exchange *x) {
-  char *text = NULL;
-  size_t size;
-  FILE *memory = open_memstream(&text, &size);
-  if (!memory) return MHD_NO;
+  bytes text = {0};
   dunlin_statistics statistics = queue_statistics(&x->server->queue);
-  write_metrics(memory, &x->server->metrics, &statistics);
-  bool failed = ferror(memory);
-  if (fclose(memory) != 0 || failed) return free(text), MHD_NO;
-  return respond_with(x, 200, "text/plain; version=0.0.4; charset=utf-8", text);
+  write_metrics(&text, &x->server->metrics, &statistics);
+  if (text.failed) return free(text.data), MHD_NO;
+  return respond_with(x, 200, "text/plain; version=0.0.4; charset=utf-8", text.data);
 }
 
 static const page_file *find_file(const char *path) {
@@ -296,7 +282,7 @@ void on_request_end(void *owner, struct MHD_Connection *connection, void **state
   if (x->submitted) job_finish(&s->queue, &x->job);
   bool whole = why == MHD_REQUEST_TERMINATED_COMPLETED_OK;
   s->metrics.responses[whole || x->status >= 400 ? x->status : STATUS_HUNG_UP]++;
-  if (whole && x->submitted && x->status == 200) observe(&s->metrics.duration, monotonic_seconds() - x->start);
+  if (whole && x->submitted && x->status == 200) observe(&s->metrics.duration, os_seconds() - x->start);
   if (x->counted) s->metrics.calls--;
   free(x->body.data);
   free(x);

@@ -4,6 +4,7 @@
 #include <microhttpd.h>
 
 #include "metrics.h"
+#include "os.h"
 #include "queue.h"
 #include "server.h"
 
@@ -31,8 +32,6 @@ typedef struct {
 } page_file;
 
 extern const page_file page_files[];
-
-double monotonic_seconds(void);
 
 enum MHD_Result on_request(void *owner, struct MHD_Connection *connection, const char *url, const char *method,
                            const char *version, const char *upload, size_t *upload_size, void **state);

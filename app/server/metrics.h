@@ -2,8 +2,8 @@
 #pragma once
 
 #include <stdatomic.h>
-#include <stdio.h>
 
+#include "bytes.h"
 #include "dunlin.h"
 
 enum { BUCKETS = 12, STATUS_HUNG_UP = 499 };
@@ -19,4 +19,4 @@ typedef struct {
 } metrics;
 
 void observe(histogram *h, double seconds);
-void write_metrics(FILE *to, const metrics *m, const dunlin_statistics *engine);
+void write_metrics(bytes *to, const metrics *m, const dunlin_statistics *engine);

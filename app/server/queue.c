@@ -9,21 +9,9 @@ enum {
   OUTPUTS_PER_TURN = 64 // of one job
 };
 
-bool bytes_add(bytes *to, const char *data, size_t size) {
-  if (to->size + size > to->capacity) {
-    size_t capacity = to->size + size + to->capacity;
-    char *grown = realloc(to->data, capacity);
-    if (!grown) return false;
-    *to = (bytes){grown, to->size, capacity};
-  }
-  if (size) memcpy(to->data + to->size, data, size);
-  to->size += size;
-  return true;
-}
-
 static void wait_briefly(queue *q, pthread_cond_t *condition) {
   struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
+  (void)timespec_get(&until, TIME_UTC);
   long nanoseconds = until.tv_nsec + WAIT_MS * 1000000L;
   until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
   pthread_cond_timedwait(condition, &q->lock, &until);

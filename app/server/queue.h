@@ -4,14 +4,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "bytes.h"
 #include "dunlin_openai.h"
-
-typedef struct {
-  char *data;
-  size_t size, capacity;
-} bytes;
-
-bool bytes_add(bytes *to, const char *data, size_t size);
 
 // It belongs to its connection. Start it as {.call}.
 typedef struct job {

@@ -303,7 +303,7 @@ const char *dn_os_file_name(const char *path) {
 
 void dn_os_make_folders(const char *path) {
   char *copy = strdup(path);
-  for (char *end = copy; end && *end && (end = strpbrk(end + 1, SEPARATORS));) {
+  for (char *end = copy && *copy ? strpbrk(copy + 1, SEPARATORS) : NULL; end; end = strpbrk(end + 1, SEPARATORS)) {
     *end = 0;
     make_folder(copy);
     *end = path[end - copy];
