@@ -6,11 +6,6 @@
 #include "native/gpu.h"
 #include "tiny.h"
 
-// Log-probabilities show a wrong cache even where the choice of token would not.
-static dunlin_request_options reply_of(uint32_t tokens, uint64_t seed) {
-  return (dunlin_request_options){{seed ? 1 : 0, .seed = seed}, tokens, .ignore_eos = true, .logprobs = true};
-}
-
 static void a_reply_is_greedy_over_the_evaluated_logits(void **state) {
   fixture *f = *state;
   talk t = prompt_of(1, 37, (dunlin_request_options){.max_tokens = 40, .ignore_eos = true});
@@ -101,6 +96,22 @@ static void the_context_is_filled_but_never_passed(void **state) {
   assert_faithful(f, &t);
 }
 
+static void long_contexts_take_shorter_steps(void **state) {
+  fixture *f = *state;
+  dn_engine *core = &f->engine->core;
+  dn_pair_limit *pairs = &core->scheduler.limits.pairs, usual = *pairs;
+  assert_true(usual.most * 4 * WIDTH == core->decoder.ops.tuning.flops_per_submission && usual.keys == CONTEXT);
+  pairs->most = 400;
+  talk t = prompt_of(12, 96, reply_of(1, 1));
+  uint64_t before = statistics_of(f->engine).steps;
+  converse(f->engine, &t);
+  assert_true(statistics_of(f->engine).steps - before >= 96 * 96 / 2 / 400);
+  assert_faithful(f, &t);
+  assert_faithful(&(fixture){.reference = f->engine}, &t);
+  assert_true(core->decoder.step.shape.pairs <= 400);
+  *pairs = usual;
+}
+
 static void bad_requests_are_refused_by_name(void **state) {
   fixture *f = *state;
   const struct {
@@ -177,7 +188,6 @@ static void alternatives_are_the_likeliest_tokens(void **state) {
   dunlin_request_close(t.request);
 }
 
-// The head is linear and has more rows than columns, so its product with an embedding pins that down.
 static void embeddings_are_what_the_head_sees(void **state) {
   fixture *f = *state;
   enum { COUNT = 75 };
@@ -190,13 +200,7 @@ static void embeddings_are_what_the_head_sees(void **state) {
     dunlin_event event;
     assert_ok(dunlin_request_next(requests[mean], &event, &last_error));
     assert_true(event.finish == DUNLIN_FINISH_STOP && event.cached == (mean ? 0 : 64));
-    for (uint32_t id = 0; id < VOCABULARY; id++) {
-      double difference = 0;
-      for (uint32_t i = 0; i < WIDTH; i++) difference += tiny_head(0, id, i) * event.embedding[i];
-      for (size_t i = mean ? 0 : COUNT - 1; i < COUNT; i++)
-        difference -= logits[i * VOCABULARY + id] / (mean ? COUNT : 1.0);
-      assert_true(fabs(difference) < 0.01);
-    }
+    assert_embedding(event.embedding, logits, mean ? 0 : COUNT - 1, COUNT);
     dunlin_request_close(requests[mean]);
   }
   listen_for(&t, SIZE_MAX);
@@ -364,6 +368,7 @@ int main(void) {
       cmocka_unit_test(a_stop_token_ends_the_reply_and_its_overshoot_is_forgotten),
       cmocka_unit_test(a_cancelled_request_leaves_the_next_whole),
       cmocka_unit_test(the_context_is_filled_but_never_passed),
+      cmocka_unit_test(long_contexts_take_shorter_steps),
       cmocka_unit_test(bad_requests_are_refused_by_name),
       cmocka_unit_test(batched_requests_get_the_tokens_that_they_get_alone),
       cmocka_unit_test(penalties_survive_preemption),

@@ -1,14 +1,10 @@
-#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier)
 #include "tiny.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "check/rig.h"
-#include "native/os.h"
 
 #define ROUNDING 0.01 // of logits whose spread is 1, through a cache of f16
 
@@ -20,118 +16,15 @@ void assert_error(dunlin_status status, const char *words) {
   last_error = (dunlin_error){0};
 }
 
-// ---- The model ----
-
-static const struct {
-  const char *name;
-  uint32_t rows; // of WIDTH columns; zero for a vector
-} tensors[] = {
-    {"lm_head", VOCABULARY},
-    {"model.embed_tokens", VOCABULARY},
-    {"model.norm"},
-#define LAYER(n)                                                                                                       \
-  {"model.layers." #n ".input_layernorm"}, {"model.layers." #n ".post_attention_layernorm"},                           \
-      {"model.layers." #n ".self_attn.qkv_proj", 2 * WIDTH}, {"model.layers." #n ".self_attn.o_proj", WIDTH},          \
-      {"model.layers." #n ".mlp.gate_up_proj", 2 * WIDTH}, {                                                           \
-    "model.layers." #n ".mlp.down_proj", WIDTH                                                                         \
-  }
-    LAYER(0),
-    LAYER(1),
-};
-
-static float weight(uint64_t seed, size_t tensor, size_t index) {
-  double noise = dn_normal(100 * seed + tensor, index);
-  return (float)(tensors[tensor].rows ? noise / sqrt(WIDTH) : 1 + noise / 4);
-}
-
-double tiny_head(uint64_t seed, uint32_t token, uint32_t column) { return weight(seed, 0, token * WIDTH + column); }
-
-static void write_weights(dn_buf *file, tiny_options options) {
-  dn_buf data = {0};
-  dn_buf_extend(file, 8);
-  for (size_t t = 0; t < DN_COUNT(tensors); t++) {
-    dn_buf_printf(file, "%s\"%s.weight\":{\"dtype\":\"F32\",\"shape\":[", t ? "," : "{", tensors[t].name);
-    if (tensors[t].rows) dn_buf_printf(file, "%u,", tensors[t].rows);
-    dn_buf_printf(file, "%d],\"data_offsets\":[%zu,", WIDTH, data.size);
-    float scale = options.overflows && (strstr(tensors[t].name, "mlp") || strstr(tensors[t].name, "post")) ? 1e10F : 1;
-    for (size_t i = 0; i < (size_t)DN_MAX(tensors[t].rows, 1) * WIDTH; i++)
-      dn_buf_add(&data, &(float){scale * weight(options.seed, t, i)}, sizeof(float));
-    dn_buf_printf(file, "%zu]}", data.size);
-  }
-  dn_buf_printf(file, "}");
-  memcpy(file->data, &(uint64_t){file->size - 8}, 8);
-  dn_buf_add(file, data.data, data.size);
-  dn_buf_free(&data);
-}
-
-static void write_config(dn_buf *file) {
-  dn_buf_printf(file,
-                "{\"model_type\":\"phi3\",\"hidden_size\":%d,\"intermediate_size\":%d,\"num_hidden_layers\":2,"
-                "\"num_attention_heads\":2,\"num_key_value_heads\":1,\"vocab_size\":%d,\"rms_norm_eps\":1e-5,"
-                "\"eos_token_id\":%d,\"max_position_embeddings\":16777216,\"original_max_position_embeddings\":%d,"
-                "\"rope_theta\":1000,\"rope_scaling\":{\"type\":\"longrope\"",
-                WIDTH, WIDTH, VOCABULARY, STOP, SWITCH);
-  for (int regime = 0; regime < 2; regime++) {
-    dn_buf_printf(file, ",\"%s_factor\":[1", regime ? "long" : "short");
-    for (int pair = 1; pair < WIDTH / 4; pair++) dn_buf_printf(file, ",%d", 1 + regime * pair);
-    dn_buf_printf(file, "]");
-  }
-  dn_buf_printf(file, "}}");
-}
-
-// The ids below 256 are the bytes. Most others are pieces of JSON, some of which straddle its syntax.
-static void write_tokenizer(dn_buf *file) {
-  static const char *const words[] = {
-      "{\\\"",    "\\\":", "\\\":\\\"", "\\\",", "\\\",\\\"", "\\\"}",    "\\\"]", "\\\"\\\"", "},",
-      "}}",       "],",    "[{",        "{}",    "[]",        "true",     "false", "null",     "tr",
-      "12",       "00",    "007",       "-1",    ".5",        "e+",       "ab",    "abc",      "abcd",
-      "abcdefgh", "a\\\"", "bc\\\"}",   "\\\\n", "\\\\u",     "\\\\\\\"", "ĠĠ",    "Ġ\\\"",    "ĊĠĠ",
-      ",Ċ",       "Ã©",    "aÃ",        "©b",    "âĤ¬",
-  };
-  _Static_assert(256 + DN_COUNT(words) == STOP, "the added tokens follow");
-  dn_buf_printf(file, "{\"pre_tokenizer\":{\"type\":\"ByteLevel\",\"add_prefix_space\":false},\"decoder\":{\"type\":"
-                      "\"ByteLevel\"},\"model\":{\"type\":\"BPE\",\"merges\":[],\"vocab\":{");
-  for (int byte = 0, spare = 256; byte < 256; byte++) {
-    bool printable = byte > ' ' && (byte < 0x7f || byte > 0xa0) && byte != 0xad;
-    dn_buf_printf(file, "%s\"\\u%04x\":%d", byte ? "," : "", printable ? byte : spare++, byte);
-  }
-  for (size_t i = 0; i < DN_COUNT(words); i++) dn_buf_printf(file, ",\"%s\":%zu", words[i], 256 + i);
-  dn_buf_printf(
-      file,
-      "}},\"added_tokens\":[{\"id\":%d,\"content\":\"<|endoftext|>\",\"special\":true},{\"id\":%d,\"content\":"
-      "\"<|call|>\",\"special\":true},{\"id\":%d,\"content\":\"</think>\",\"special\":false}]}",
-      STOP, CALL, THOUGHT);
-}
-
-// The model keeps its files open, so they can go at once.
-dunlin_model *open_tiny(tiny_options options) {
-  static const char *const names[] = {"model.safetensors", "config.json", "tokenizer.json"};
-  dn_buf files[3] = {0};
-  write_weights(&files[0], options);
-  write_config(&files[1]);
-  write_tokenizer(&files[2]);
-  char folder[] = "/tmp/dunlin-tiny-XXXXXX", paths[3][64];
-  assert_non_null(mkdtemp(folder));
-  for (size_t i = 0; i < 3; i++) {
-    (void)snprintf(paths[i], sizeof *paths, "%s/%s", folder, names[i]);
-    assert_ok(dn_os_write_file(paths[i], files[i].data, files[i].size, &last_error));
-    dn_buf_free(&files[i]);
-  }
-  dunlin_model *model = dunlin_model_open(folder, NULL, &last_error);
-  for (size_t i = 0; i < 3; i++) dn_os_remove(paths[i]);
-  rmdir(folder);
-  assert_ok(model);
-  return model;
-}
-
 // ---- Engines ----
 
 dunlin_engine *open_engine(const dunlin_model *model, dunlin_engine_options options) {
   options.tier = DUNLIN_TIER_SUBGROUP;
   options.checks = true;
-  options.context = CONTEXT;
+  options.context = options.context ? options.context : CONTEXT;
   options.chunk = options.chunk ? options.chunk : 16;
-  options.sequences = 4; // a constant of the shaders, so every engine finds them in the disk cache
+  // A constant of the shaders, so most engines find them in the disk cache.
+  options.sequences = options.sequences ? options.sequences : 4;
   dunlin_engine *engine = dunlin_engine_open(model, &options, &last_error);
   assert_ok(engine);
   if (engine) engine->core.clock = NULL;
@@ -163,6 +56,10 @@ int close_fixture(void **state) {
 
 // ---- Talks ----
 
+dunlin_request_options reply_of(uint32_t tokens, uint64_t seed) {
+  return (dunlin_request_options){{seed ? 1 : 0, .seed = seed}, tokens, .ignore_eos = true, .logprobs = true};
+}
+
 void say(talk *t, uint64_t seed, size_t count) {
   for (size_t i = 0; i < count; i++) t->ids[t->count++] = (uint32_t)(dn_noise(seed, i) % STOP);
   t->prompt = t->count;
@@ -183,7 +80,7 @@ void ask(dunlin_engine *engine, talk *t) {
 }
 
 static void take_event(talk *t) {
-  if (t->count > CONTEXT || strlen(t->text) + t->last.size >= sizeof t->text) abort();
+  if (t->count > LONG_CONTEXT || strlen(t->text) + t->last.size >= sizeof t->text) abort();
   t->logprobs[t->count] = t->last.logprob;
   t->ids[t->count++] = t->last.token;
   memcpy(t->text + strlen(t->text), t->last.text, t->last.size + 1);
@@ -222,7 +119,7 @@ static bool keep(void *rows, size_t position, const float *logits) {
 }
 
 const float *logits_of(const fixture *f, const uint32_t *ids, size_t count) {
-  static float rows[CONTEXT * VOCABULARY];
+  static float rows[LONG_CONTEXT * VOCABULARY];
   assert_ok(dunlin_evaluate(f->reference, ids, count, keep, rows, &last_error));
   return rows;
 }
@@ -257,5 +154,15 @@ void assert_faithful(const fixture *f, const talk *t) {
       mass += exp((double)logits[id]);
     }
     if (t->options.logprobs) assert_true(fabs(t->logprobs[i] - (logits[t->ids[i]] - log(mass))) < ROUNDING);
+  }
+}
+
+// The head is linear and has more rows than columns, so its product with an embedding pins that down.
+void assert_embedding(const float *embedding, const float *logits, size_t first, size_t end) {
+  for (uint32_t id = 0; id < VOCABULARY; id++) {
+    double difference = 0;
+    for (uint32_t i = 0; i < WIDTH; i++) difference += tiny_head(0, id, i) * embedding[i];
+    for (size_t i = first; i < end; i++) difference -= logits[i * VOCABULARY + id] / (double)(end - first);
+    assert_true(fabs(difference) < ROUNDING);
   }
 }
