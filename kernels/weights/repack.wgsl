@@ -28,7 +28,7 @@ fn float_at(row: vec3u, column: u32) -> u32 {
 #elif APART
   // Code `index` of those that fill the bytes from `at`, each from its low bits up.
   fn source_nbits(at: u32, index: u32) -> u32 {
-    return (source_u8(at + index * BITS / 8) >> (index * BITS % 8)) & ((1u << BITS) - 1);
+    return extractBits(source_u8(at + index * BITS / 8), index * BITS % 8, BITS) ^ piece.sign_bit;
   }
 
   // Past the last column it repeats what came before, which is finite and meets only zeros.

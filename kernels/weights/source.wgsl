@@ -17,7 +17,8 @@ struct Piece {
   length_slot: u32,   // which of `row_lengths` it counts towards...
   length_factor: f32, // ...as if each piece of a row were as long as this one
   addend: f32,        // to a vector's values
-  @size(16) number: u32, // counts from 1
+  number: u32,        // counts from 1
+  @size(12) sign_bit: u32, // of codes that lie apart from their scales, if they have one
   data: array<u32>,
 }
 

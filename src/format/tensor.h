@@ -55,6 +55,7 @@ typedef struct {
   uint32_t column_step; // if not zero, floats are stored transposed, and a row's values lie this many apart
   dn_nbits nbits;       // if it has bits, `offset` is where the codes start
   dn_address scales, zeros;
+  bool signed_codes; // they and their zero points are in two's complement
 } dn_tensor;
 
 // The places over which a tensor can be spread. Only one with `nbits` has more than the first.

@@ -7,14 +7,9 @@ typedef struct {
   dn_type quant;
 } builder;
 
-static dn_type stored_type(const dn_tensor *tensor, dn_type quant) {
-  return dn_quantized(tensor->type) || quant == DN_F32 ? tensor->type : quant;
-}
-
-// This and the next give an absent tensor an empty result.
 static dn_matrix plain_matrix(const builder *b, const dn_tensor *tensor, dn_type quant, dn_upload upload) {
   if (!tensor->rows) return (dn_matrix){0};
-  dn_matrix matrix = dn_matrix_create(b->ops, stored_type(tensor, quant), tensor->rows, tensor->cols, 32);
+  dn_matrix matrix = dn_matrix_for(b->ops, tensor, quant, tensor->rows, 32);
   upload.source = *tensor;
   upload.matrix = &matrix;
   dn_upload_add(b->uploader, &upload);
@@ -50,12 +45,11 @@ static void create_inputs(const builder *b, const dn_layer_description *layer, d
     mixer->layout.width += DN_ROUND_UP(inputs[i].rows, granule);
   }
   for (uint32_t first = 0, end = 0; first < DN_MIXER_INPUTS && inputs[first].rows; first = end) {
-    dn_type type = stored_type(&inputs[first], b->quant);
-    while (end < DN_MIXER_INPUTS && inputs[end].rows && stored_type(&inputs[end], b->quant) == type) end++;
+    while (end < DN_MIXER_INPUTS && inputs[end].rows && dn_joinable(&inputs[first], &inputs[end], b->quant)) end++;
     dn_matrix *matrix = &mixer->inputs[mixer->input_count].matrix;
     mixer->inputs[mixer->input_count++].column = columns[first];
     uint32_t rows = columns[end - 1] + inputs[end - 1].rows - columns[first];
-    *matrix = dn_matrix_create(b->ops, type, rows, inputs->cols, granule);
+    *matrix = dn_matrix_for(b->ops, &inputs[first], b->quant, rows, granule);
     for (uint32_t i = first; i < end; i++) {
       dn_upload upload = of_input(b, layer, DN_Q + i, i, columns[i] - columns[first]);
       upload.matrix = matrix;
@@ -96,12 +90,11 @@ static void create_feed_forward(const builder *b, const dn_tensor *tensors, dn_f
   block->row_lengths = dn_ops_buffer(b->ops, 2 * sizeof(float));
   dn_upload uploads[] = {{*gate, .row_lengths = block->row_lengths},
                          {*up, .row_lengths = block->row_lengths, .length_slot = 1}};
-  dn_type type = stored_type(up, b->quant);
-  if (stored_type(gate, b->quant) != type) {
+  if (!dn_joinable(gate, up, b->quant)) {
     block->gate = plain_matrix(b, gate, b->quant, uploads[0]);
     block->up = plain_matrix(b, up, b->quant, uploads[1]);
   } else {
-    block->up = dn_matrix_create(b->ops, type, 2 * dn_padded(up->rows), up->cols, 32);
+    block->up = dn_matrix_for(b->ops, up, b->quant, 2 * dn_padded(up->rows), 32);
     for (uint32_t i = 0; i < 2; i++) {
       uploads[i].matrix = &block->up;
       uploads[i].first_row = 16 * i;

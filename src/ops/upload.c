@@ -13,7 +13,7 @@ typedef struct {
   uint32_t group, period, phase, head_size, half_rotary;
   uint32_t first_block, end_block, first_row, panel_step, length_slot;
   float length_factor, addend;
-  uint32_t number, padding[3];
+  uint32_t number, sign_bit, padding[2];
 } piece_header;
 
 enum { HEADERS_BYTES = BATCH_PIECES * sizeof(piece_header) };
@@ -199,7 +199,8 @@ void dn_upload_add(dn_uploader *uploader, const dn_upload *upload) {
                     .panel_step = upload->alternate ? 2 : 1,
                     .length_slot = upload->length_slot,
                     .length_factor = 1,
-                    .addend = source.plus_one};
+                    .addend = source.plus_one,
+                    .sign_bit = source.signed_codes ? 1U << source.nbits.bits >> 1 : 0};
   for (dn_part part = 0; part < DN_PART_COUNT; part++) h.row_steps[part] = (uint32_t)dn_part_bytes(&source, part);
   if (source.column_step) { // it lies in the file column by column, and so is cut that way
     h.row_steps[DN_CODES] = value_bytes;
