@@ -16,11 +16,12 @@ alias Octet = mat2x4f;
 #let EFFECT_ROWS = KEY_SIZE + CHUNK
 #let KEY_OCTETS = KEY_SIZE / 8
 #let CHUNK_OCTETS = CHUNK / 8
+#require CHUNK % (MATRIX ? 16 : 8) == 0
 
 // For subgroup matrices these two are f16. Tokens only ever contract S, so no entry is above one, and each is stored
 // times GAIN. The rows are interleaved by SPAN octets, which keeps a fragment together.
 #if MATRIX
-  #let SPAN = MATRIX_K / 8
+  #let SPAN = 2
   const GAIN = 16384f;
   alias Stored = vec4u;
 #else

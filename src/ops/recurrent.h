@@ -28,7 +28,7 @@ dn_slice dn_recurrent_weights(dn_uploader *uploader, const dn_recurrent_shape *s
 // Constants of kernels/recurrent/*.wgsl.
 typedef struct {
   bool matrix;              // the scan's products are on subgroup matrices
-  uint32_t chunk;           // tokens; a multiple of 8
+  uint32_t chunk;           // tokens; a multiple of 8, or with matrices of 16
   uint32_t columns;         // of a head's state, for one workgroup of the scan
   uint32_t workers;         // subgroups or threads of that workgroup
   uint32_t prepare_threads; // for a chunk of a key head
