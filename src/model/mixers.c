@@ -35,56 +35,36 @@ static bool choose(dn_decoder *decoder, const dn_attention_shape *shape, dn_atte
                  "a head size of %u is not supported: it must be a multiple of 16, up to 512", size);
 }
 
-// Creates `step` too, or a new one if that is NULL.
-static dn_attention create_kind(dn_decoder *decoder, dn_attention_shape shape, dn_step *step, dn_step_limits limits) {
-  dn_ops *ops = &decoder->ops;
-  dn_attention_choice choice;
-  if (!choose(decoder, &shape, &choice) || (!step && !(step = dn_ops_alloc(ops, 1, sizeof *step))))
-    return (dn_attention){0};
-  limits.tiles = dn_attention_tiles(&shape, &choice, limits);
-  dn_step_create(step, ops, limits);
-  return dn_attention_create(ops, &shape, &choice, step);
-}
-
-// Returns the bytes of one state over all layers.
-static uint64_t create_recurrent(dn_decoder *decoder) {
+// Fills in the mixers' shapes and variants, and creates nothing.
+static bool choose_all(dn_decoder *decoder, uint32_t context) {
   const dn_description *d = decoder->description;
-  dn_ops *ops = &decoder->ops;
-  dn_recurrent_shape shape;
-  uint32_t layers = 0;
-  for (uint32_t i = 0; i < d->layer_count; i++)
-    if (d->layers[i].mixer != DN_ATTENTION && !layers++) shape = dn_recurrent_shape_of(d, d->layers[i].mixer);
-  dn_recurrent_variant variant;
-  decoder->recurs = layers != 0;
-  if (!layers || !dn_choose_recurrent(&ops->caps, &shape, &variant, dn_ops_failure(ops))) return 0;
-  decoder->mixers.recurrent = dn_recurrent_create(ops, &shape, &variant, &decoder->step);
-  return layers * dn_state_bytes(&shape);
+  dn_mixers *m = &decoder->mixers;
+  bool sinks[DN_MAX_KINDS] = {0};
+  for (const dn_layer_description *layer = d->layers; layer < d->layers + d->layer_count; layer++) {
+    if (layer->mixer != DN_ATTENTION) {
+      decoder->recurs = true;
+      m->recurrent.shape = dn_recurrent_shape_of(d, layer->mixer);
+      continue;
+    }
+    if (d->kinds[layer->kind].slides && d->window < context) decoder->window = d->window;
+    sinks[layer->kind] |= layer->tensors[DN_SINKS].rows != 0;
+  }
+  for (uint32_t kind = 0; kind < d->kind_count; kind++) {
+    m->kinds[kind].shape = shape_of(decoder, kind);
+    m->kinds[kind].shape.sinks = sinks[kind];
+    if (!choose(decoder, &m->kinds[kind].shape, &m->kinds[kind].choice)) return false;
+  }
+  return !decoder->recurs || dn_choose_recurrent(&decoder->ops.caps, &m->recurrent.shape, &m->recurrent.variant,
+                                                 dn_ops_failure(&decoder->ops));
 }
 
-void dn_mixers_create(dn_decoder *decoder, dn_step_limits limits) {
+static void create_pasts(dn_decoder *decoder, dn_step_limits limits) {
   const dn_description *d = decoder->description;
   dn_ops *ops = &decoder->ops;
   dn_mixers *m = &decoder->mixers;
-  bool sinks[DN_MAX_KINDS] = {0}, in_tail[DN_MAX_KINDS] = {0};
-  for (uint32_t i = 0; i < d->layer_count; i++) {
-    const dn_layer_description *layer = &d->layers[i];
-    if (layer->mixer != DN_ATTENTION) continue;
-    if (d->kinds[layer->kind].slides && d->window < limits.context) decoder->window = d->window;
-    sinks[layer->kind] |= layer->tensors[DN_SINKS].rows != 0;
-    in_tail[layer->kind] |= i > decoder->tail;
-  }
-  for (uint32_t kind = 0; kind < d->kind_count; kind++) {
-    dn_attention_shape shape = shape_of(decoder, kind);
-    shape.sinks = sinks[kind];
-    shape.rotary = dn_rotary_table(ops, &d->kinds[kind].rotary, limits.context);
-    m->kinds[kind] = create_kind(decoder, shape, kind ? NULL : &decoder->step, limits);
-    if (in_tail[kind])
-      m->tail_kinds[kind] = create_kind(decoder, shape, NULL, (dn_step_limits){1, 1, 1, limits.context});
-  }
-  uint64_t state_bytes = create_recurrent(decoder);
-  if (!dn_ops_check(ops, NULL)) return;
-
-  uint64_t before = ops->allocated;
+  uint64_t before = ops->allocated, state_bytes = 0;
+  for (uint32_t i = 0; i < d->layer_count; i++)
+    if (d->layers[i].mixer != DN_ATTENTION) state_bytes += dn_state_bytes(&m->recurrent.shape);
   decoder->pools = dn_size_pools(limits.context, limits.tokens, limits.sequences, decoder->window, state_bytes);
   uint32_t pages = DN_CEIL_DIV(limits.context, DN_PAGE_TOKENS);
   m->caches = dn_ops_alloc(ops, d->layer_count, sizeof *m->caches);
@@ -98,6 +78,34 @@ void dn_mixers_create(dn_decoder *decoder, dn_step_limits limits) {
       m->caches[i] = dn_kv_cache_create(ops, shape, shape->windows ? decoder->pools.window_pages : pages);
   }
   decoder->memory.cache = ops->allocated - before;
+}
+
+// Creates `step` too, or a new one if that is NULL.
+static dn_attention create_kind(dn_ops *ops, const dn_attention *chosen, dn_step *step, dn_step_limits limits) {
+  if (!step && !(step = dn_ops_alloc(ops, 1, sizeof *step))) return (dn_attention){0};
+  limits.tiles = dn_attention_tiles(&chosen->shape, &chosen->choice, limits);
+  dn_step_create(step, ops, limits);
+  return dn_attention_create(ops, &chosen->shape, &chosen->choice, step);
+}
+
+void dn_mixers_create(dn_decoder *decoder, dn_step_limits limits) {
+  const dn_description *d = decoder->description;
+  dn_ops *ops = &decoder->ops;
+  dn_mixers *m = &decoder->mixers;
+  if (!choose_all(decoder, limits.context)) return;
+  create_pasts(decoder, limits);
+  if (!dn_ops_check(ops, NULL)) return;
+  for (uint32_t kind = 0; kind < d->kind_count; kind++) {
+    m->kinds[kind].shape.rotary = dn_rotary_table(ops, &d->kinds[kind].rotary, limits.context);
+    m->kinds[kind] = create_kind(ops, &m->kinds[kind], kind ? NULL : &decoder->step, limits);
+  }
+  for (uint32_t i = decoder->tail + 1; i < d->layer_count && dn_ops_check(ops, NULL); i++) {
+    uint32_t kind = d->layers[i].kind;
+    if (!m->tail_kinds[kind].step)
+      m->tail_kinds[kind] = create_kind(ops, &m->kinds[kind], NULL, (dn_step_limits){1, 1, 1, limits.context});
+  }
+  if (decoder->recurs)
+    m->recurrent = dn_recurrent_create(ops, &m->recurrent.shape, &m->recurrent.variant, &decoder->step);
 }
 
 // ---- Steps ----
