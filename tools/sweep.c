@@ -5,13 +5,14 @@
 //     type=Q4_0 form=f16 tokens=2048 rows=3072 cols=8192 epilogue=add parts=1
 //   op=attention heads=24 kv_heads=8 head_size=128 kv=f16 position=4096 tokens=1 threads=256 keys=64 queries=3
 //   op=attention tokens=512 kernel=rows rows=64 workers=64 keys=16 late=1 shuffles=1 unrolled=128
+//   op=recurrent heads=32 kv_heads=16 head_size=128 taps=4 tokens=2048 chunk=16 columns=32 workers=8
 //
 // usage: sweep [TIER [checks]]      With warm_up=0 it only checks, which also fills the shader cache.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "check/check.h"
+#include "check/recurrent.h"
 #include "native/gpu.h"
 
 static struct {
@@ -91,6 +92,36 @@ static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2]
   return fits ? dn_check_attention(trial, &c, verdict, err) : dn_fail(err, DUNLIN_OK, "does not fit");
 }
 
+// With no heads it is the short convolution. Zero keeps a constant as the table has it.
+static bool recurrent(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
+  const dn_caps *caps = dn_gpu_caps(trial->gpu);
+  uint32_t tokens = number("tokens"), size = number("head_size");
+  dn_recurrent_case c = {.shape = {number("heads") ? DN_DELTA_NET : DN_SHORT_CONV,
+                                   {number("taps"), number("kv_heads"), number("heads"), size, size},
+                                   number("width"),
+                                   1e-6F},
+                         .runs = {{1, tokens}},
+                         .stepwise = tokens <= DN_VECTOR_TOKENS,
+                         .parts = 1,
+                         .form = dn_choose_form(caps, tokens, true)};
+  dn_recurrent_variant *v = &c.variant;
+  if (!dn_choose_recurrent(caps, &c.shape, v, err)) return false;
+  static const char *const names[] = {"chunk",           "columns",      "workers",
+                                      "prepare_threads", "step_threads", "short_threads"};
+  uint32_t *fields[] = {&v->chunk, &v->columns, &v->workers, &v->prepare_threads, &v->step_threads, &v->short_threads};
+  for (size_t i = 0; i < DN_COUNT(names); i++)
+    if (number(names[i])) *fields[i] = number(names[i]);
+  work[0] = 2.0 * (double)dn_state_bytes(&c.shape) + 12.0 * tokens * dn_recurrent_width(&c.shape);
+  work[1] = 6.0 * tokens * number("heads") * size * size;
+  if (!dn_fit_recurrent(caps, &c.shape, v)) return dn_fail(err, DUNLIN_OK, "does not fit");
+  return dn_check_recurrent(trial, &c, verdict, err);
+}
+
+static const struct {
+  const char *name;
+  bool (*run)(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err);
+} operators[] = {{"matmul", matmul}, {"attention", attention}, {"recurrent", recurrent}};
+
 int main(int argc, char **argv) {
   dn_gpu_options options = {.checks = argc > 2, .timestamps = true};
   while (argc > 1 && options.tier < DUNLIN_TIER_MATRIX && strcmp(dunlin_tier_name(options.tier), argv[1]) != 0)
@@ -107,7 +138,9 @@ int main(int argc, char **argv) {
     dn_trial trial = {gpu, 1, .warm_up = strtod(slot("warm_up"), NULL)};
     dn_verdict verdict;
     double work[2]; // bytes and flops
-    if (!(strcmp(slot("op"), "attention") == 0 ? attention : matmul)(&trial, &verdict, work, &err))
+    size_t op = DN_COUNT(operators) - 1;
+    while (op && strcmp(slot("op"), operators[op].name) != 0) op--;
+    if (!operators[op].run(&trial, &verdict, work, &err))
       printf("%s\n", err.message);
     else if (verdict.micros > 0)
       printf("%.2f us, %.0f GB/s, %.1f TFLOP/s%s\n", verdict.micros, work[0] / verdict.micros / 1e3,
