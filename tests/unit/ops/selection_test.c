@@ -169,6 +169,54 @@ static void inspect(void *user, const char *file, const char *constants, const c
   c->row_kernels += strcmp(file, "attention/rows.wgsl") == 0;
 }
 
+// Composing also tests each kernel's requirements.
+static void every_delta_net_up_to_128_composes(void **state) {
+  (void)state;
+  for (int gpu = 0; gpu < GPU_COUNT; gpu++)
+    for (uint32_t i = 0; i < 8 * 8; i++) {
+      census c = {describe(gpu, DUNLIN_TIER_AUTO)};
+      dn_recurrent_shape shape = {DN_DELTA_NET, {4, 3, 3 * (1 + (i + i / 8) % 4), 16 + i % 8 * 16, 16 + i / 8 * 16}};
+      dn_recurrent_variant variant;
+      dunlin_error err;
+      if (!dn_choose_recurrent(&c.caps, &shape, &variant, &err)) fail_msg("GPU %d: %s", gpu, err.message);
+      assert_int_equal(variant.matrix, c.caps.tier == DUNLIN_TIER_MATRIX);
+      if (i % 21) continue;
+      dn_ops ops;
+      dn_ops_start(&ops, NULL, &c.caps);
+      ops.shaders = (dunlin_shader_sink){inspect, &c};
+      dn_step step = {&ops, {64, 2}};
+      dn_recurrent recurrent = dn_recurrent_create(&ops, &shape, &variant, &step);
+      dn_operand output = dn_operand_create(&ops, DN_FORM_F32, 64, dn_recurrent_width(&shape), false);
+      dn_plan plan = {&ops};
+      dn_recur(&plan, &recurrent, &(dn_recurrent_call){.inputs = {.parts = 1}, 1, 64, &output});
+      if (!dn_ops_check(&ops, &err)) fail_msg("GPU %d: %s", gpu, err.message);
+      assert_int_equal(c.shaders, 4);
+      dn_plan_free(&plan);
+      dn_ops_end(&ops);
+    }
+}
+
+static void other_recurrences_are_refused_by_name(void **state) {
+  (void)state;
+  static const struct {
+    dn_recurrence sizes;
+    const char *words;
+  } cases[] = {{{1, 1, 1, 16, 16}, "1 taps"},
+               {{9, 1, 1, 16, 16}, "9 taps"},
+               {{4, 1, 1, 24, 16}, "keys of 24"},
+               {{4, 1, 1, 16, 272}, "values of 272"},
+               {{4, 1, 1, 256, 256}, "heads of 256 does not fit"},
+               {{4, 1, 64, 16, 16}, "64 value heads"}};
+  dn_caps caps = describe(BARE, DUNLIN_TIER_AUTO);
+  for (size_t i = 0; i < DN_COUNT(cases); i++) {
+    dunlin_error err;
+    assert_false(dn_choose_recurrent(&caps, &(dn_recurrent_shape){DN_DELTA_NET, cases[i].sizes},
+                                     &(dn_recurrent_variant){0}, &err));
+    assert_int_equal(err.status, DUNLIN_ERROR_UNSUPPORTED);
+    assert_non_null(strstr(err.message, cases[i].words));
+  }
+}
+
 // One layer of Phi-4-mini's sizes, under a head of 262,144 rows that outgrows most bindings.
 static void whole_decoders_compose(void **state) {
   (void)state;
@@ -209,9 +257,12 @@ static void whole_decoders_compose(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      cmocka_unit_test(every_head_gets_variants_that_fit), cmocka_unit_test(every_token_count_gets_a_matmul_that_fits),
-      cmocka_unit_test(vendors_get_their_rows), cmocka_unit_test(winners_count_only_where_they_can_run),
-      cmocka_unit_test(whole_decoders_compose)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(every_head_gets_variants_that_fit),
+                                     cmocka_unit_test(every_token_count_gets_a_matmul_that_fits),
+                                     cmocka_unit_test(vendors_get_their_rows),
+                                     cmocka_unit_test(winners_count_only_where_they_can_run),
+                                     cmocka_unit_test(every_delta_net_up_to_128_composes),
+                                     cmocka_unit_test(other_recurrences_are_refused_by_name),
+                                     cmocka_unit_test(whole_decoders_compose)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
