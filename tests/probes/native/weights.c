@@ -43,7 +43,7 @@ static dn_slice all_rows(dn_ops *ops, const dn_matrix *matrix) {
   dn_step step = {.on_gpu.tokens = dn_rig_floats(ops, (const void *)tokens, matrix->rows * sizeof *tokens / 4)};
   dn_slice rows = dn_ops_buffer(ops, 4ULL * matrix->rows * dn_padded(matrix->cols));
   dn_plan plan = {ops};
-  dn_embed(&plan, &step, matrix, dn_ops_buffer(ops, 16), rows);
+  dn_embed(&plan, &step, matrix, 1, dn_ops_buffer(ops, 16), rows);
   dn_rig_run(&plan, &(dn_step_shape){{[DN_TOKENS] = matrix->rows}});
   dn_plan_free(&plan);
   return rows;
