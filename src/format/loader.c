@@ -38,7 +38,7 @@ struct dn_loader {
 
   dn_table table;
   dn_settings settings;
-  const dn_architecture *architecture;
+  const dn_outline *outline;
   dn_tensor divisors[2];
   dn_buf texts[TEXT_COUNT];
   yyjson_doc *json[TEXT_COUNT];
@@ -119,8 +119,7 @@ static bool got_divisors(dn_loader *l) {
 
 static bool describe_tensors(dn_loader *l) {
   return dn_table_sort(&l->table, &l->err) &&
-         dn_describe_tensors(&l->settings, l->architecture, &l->table, &l->arena, &l->result.description,
-                             &l->result.census, l->divisors);
+         dn_describe_tensors(l->outline, &l->table, &l->arena, &l->result.census, l->divisors);
 }
 
 // ---- GGUF ----
@@ -141,8 +140,8 @@ static bool finish_gguf(dn_loader *l) {
   if (!count)
     return dn_gguf_has(l->gguf, "tokenizer.ggml.tokens") ||
            dn_fail(&l->err, DUNLIN_ERROR_FORMAT, "the file holds neither tensors nor a vocabulary");
-  l->architecture = dn_describe_sizes(&l->settings, &l->result.description);
-  return l->architecture && describe_tensors(l) && ask_divisors(l);
+  l->outline = dn_describe_sizes(&l->settings, &l->arena, &l->result.description);
+  return l->outline && describe_tensors(l) && ask_divisors(l);
 }
 
 // Checks a part against its name and, for the one that was named, numbers the others. `first`: it holds the metadata.
@@ -266,7 +265,8 @@ static bool finish_folder(dn_loader *l) {
   if (!c->chat_template.size) c->chat_template = json_template(json_field(l, TOKENIZER_CONFIG, "chat_template"));
   add_json_stops(c, json_field(l, GENERATION, "eos_token_id"));
   add_json_stops(c, json_field(l, CONFIG, "eos_token_id"));
-  return !l->architecture || (describe_tensors(l) && (!head_may_be_a_copy(l) || compare_head(l)));
+  add_json_stops(c, yyjson_obj_get(l->settings.json, "eos_token_id")); // a multimodal model's text_config
+  return !l->outline || (describe_tensors(l) && (!head_may_be_a_copy(l) || compare_head(l)));
 }
 
 static step opened_shard, opened_text;
@@ -285,14 +285,14 @@ static bool opened_shard(dn_loader *l) { return check_found(l) && ask_start(l, F
 
 static bool opened_single_file(dn_loader *l) {
   if (!l->request.found) return ask_open(l, text_names[INDEX], opened_text);
-  if (!l->architecture) return dn_fail(&l->err, DUNLIN_ERROR_IO, "there is no config.json beside it");
+  if (!l->outline) return dn_fail(&l->err, DUNLIN_ERROR_IO, "there is no config.json beside it");
   return add_file(l, dn_str_of(l->name)) && opened_shard(l);
 }
 
 static bool follow_index(dn_loader *l) {
-  if (!l->json[INDEX] || !l->architecture) {
+  if (!l->json[INDEX] || !l->outline) {
     l->name = NULL;
-    if (l->architecture)
+    if (l->outline)
       return dn_fail(&l->err, DUNLIN_ERROR_IO, "no weights: neither model.safetensors nor %s", text_names[INDEX]);
     if (l->json[INDEX] || !l->texts[TOKENIZER].size)
       return dn_fail(&l->err, DUNLIN_ERROR_IO, "no config.json: name a Hugging Face model's folder, or a GGUF file");
@@ -339,7 +339,7 @@ static bool got_text(dn_loader *l) {
   if (parse && !(l->json[l->text] = dn_json_parse(contents(text), &l->err))) return false;
   if (l->text == CONFIG) { // a host that downloads learns of a refusal before it fetches the weights
     l->settings.json = yyjson_doc_get_root(l->json[CONFIG]);
-    if (!(l->architecture = dn_describe_sizes(&l->settings, &l->result.description))) return false;
+    if (!(l->outline = dn_describe_sizes(&l->settings, &l->arena, &l->result.description))) return false;
   }
   return next_text(l);
 }

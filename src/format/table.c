@@ -4,21 +4,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool measure(const dn_listing *listing, dn_tensor *tensor, dunlin_error *err) {
+static bool measure(const dn_listing *listing, const dn_type_info *type, dn_tensor *tensor, dunlin_error *err) {
   uint64_t cols = listing->rank ? listing->dims[0] : 1, rows = 1;
   for (uint32_t i = 1; i < listing->rank; i++)
     rows = rows > INT32_MAX || listing->dims[i] > INT32_MAX ? UINT64_MAX : rows * listing->dims[i];
   if (cols > INT32_MAX / 4 || rows > INT32_MAX)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "tensor %.*s has an impossible shape", DN_QUOTE(listing->name));
-  if (cols % dn_types[tensor->type].block)
+  if (cols % type->block)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "tensor %.*s has rows of %" PRIu64 ", not whole %s blocks",
-                   DN_QUOTE(listing->name), cols, dn_types[tensor->type].name);
+                   DN_QUOTE(listing->name), cols, type->name);
   tensor->rows = (uint32_t)rows;
   tensor->cols = (uint32_t)cols;
   if (listing->offset > INT64_MAX / 2)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "tensor %.*s has an impossible offset", DN_QUOTE(listing->name));
   tensor->offset = listing->start + listing->offset;
-  uint64_t end = tensor->offset + dn_tensor_bytes(tensor); // each is under 2^63
+  uint64_t end = tensor->offset + cols / type->block * type->bytes * rows; // each is under 2^63
   if (end > listing->file_size)
     return dn_fail(err, DUNLIN_ERROR_FORMAT,
                    "the file is cut short: it has %" PRIu64 " bytes, but tensor %.*s ends at %" PRIu64,
@@ -37,10 +37,11 @@ static bool make_entry(dn_table *table, const dn_listing *listing, dn_entry *ent
   for (dn_type type = 0; type < DN_TYPE_COUNT; type++) {
     if (!dn_str_is(listing->type, dn_types[type].name)) continue;
     entry->tensor.type = type;
-    return measure(listing, &entry->tensor, err);
+    return measure(listing, &dn_types[type], &entry->tensor, err);
   }
   entry->foreign = dn_arena_copy(&table->names, listing->type.data, DN_MIN(listing->type.size, (size_t)32));
-  return entry->foreign || dn_out_of_memory(err);
+  if (!entry->foreign) return dn_out_of_memory(err);
+  return !dn_str_is(listing->type, "U8") || measure(listing, &(dn_type_info){"U8", 1, 1}, &entry->tensor, err);
 }
 
 const dn_entry *dn_table_add(dn_table *table, const dn_listing *listing, dunlin_error *err) {

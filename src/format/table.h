@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
   const char *name;
-  const char *foreign; // NULL, or the name of a type that dunlin lacks: then nothing else has been checked
+  const char *foreign; // NULL, or the name of a type that dunlin lacks: then, but for U8, nothing else has been checked
   uint32_t rank;
   dn_tensor tensor; // all but the innermost dimension count as rows
   bool used;
