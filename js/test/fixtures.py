@@ -12,6 +12,7 @@ import transformers
 from huggingface_hub import snapshot_download
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "oracle"))
+import conversion
 import models
 import tokenizer_kit
 from conftest import REAL_MODEL
@@ -57,8 +58,10 @@ def write_huge(path):
         )
         model = transformers.LlamaForCausalLM(config)
     writer = gguf.GGUFWriter(path, "llama")
-    models._add_sizes(writer, config)
-    for weight, name, _ in models._gguf_weights(model):
+    conversion.add_settings(writer, model)
+    names = conversion.name_map(config)
+    for key, weight in model.named_parameters():
+        name = names.get_name(key, try_suffixes=(".weight",))
         writer.add_tensor_info(name, tuple(weight.shape), "float32", 4 * weight.numel(), gguf.GGMLQuantizationType.F32)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

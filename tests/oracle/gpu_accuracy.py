@@ -10,6 +10,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import conversion
 import models
 import torch
 from measures import mean_kl, relative_rms
@@ -30,7 +31,7 @@ def plant_outliers(model):
         return scale / scale.square().mean().sqrt()
 
     config = model.config
-    residual, values = gains(config.hidden_size), config.num_key_value_heads * models.head_size(config)
+    residual, values = gains(config.hidden_size), config.num_key_value_heads * conversion.head_size(config)
     model.model.norm.weight *= gains(config.hidden_size)
     for layer in model.model.layers:
         for norm in (layer.input_layernorm, layer.post_attention_layernorm):

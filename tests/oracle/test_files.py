@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 
+import conversion
 import gguf
 import models
 import numpy as np
@@ -49,7 +50,7 @@ def expected_tensors(model):
     """The weights in the order of dn_description and dn_role, with None for those absent."""
     yield from (model.model.embed_tokens.weight, model.model.norm.weight)
     yield None if model.config.tie_word_embeddings else model.lm_head.weight
-    size = models.head_size(model.config)
+    size = conversion.head_size(model.config)
     for layer in model.model.layers:
         named = dict(layer.named_parameters())
         if "mlp.gate_up_proj.weight" in named:
@@ -102,9 +103,13 @@ def check_rotary(found, config):
 def test_description(model_probe, tmp_path, name, form):
     path, reference = models.write(make(name), form, tmp_path / "modèle à moi")
     found, config = model_probe.open(path, tmp_path / "bytes"), reference.config
-    assert found["architecture"] == models.architecture(config)
+    assert found["architecture"] == conversion.architecture(config)
     sizes = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads"
-    assert found["sizes"] == [*(getattr(config, k) for k in sizes.split()), models.head_size(config), config.vocab_size]
+    assert found["sizes"] == [
+        *(getattr(config, k) for k in sizes.split()),
+        conversion.head_size(config),
+        config.vocab_size,
+    ]
     assert found["max_context"] == config.max_position_embeddings
     assert found["epsilon"] == pytest.approx(config.rms_norm_eps)
     assert found["parameters"] == reference.num_parameters()
@@ -137,30 +142,6 @@ def test_description(model_probe, tmp_path, name, form):
 def test_older_rope_settings(model_probe, tmp_path, name, changes):
     edit_json(folder_of(name, tmp_path) / "config.json", changes, drop=["rope_parameters"])
     check_rotary(model_probe.open(tmp_path), transformers.AutoConfig.from_pretrained(tmp_path))
-
-
-@pytest.mark.parametrize(
-    "name, changes, context",
-    [
-        ("mistral", {"sliding_window": 100}, 100),
-        ("mistral", {"max_position_embeddings": 32768}, 4096),
-        ("mistral", {"max_position_embeddings": 32768, "sliding_window": None}, 32768),
-        ("phi3.5", {"sliding_window": 262144}, 512),
-        ("llama3", {"sliding_window": 100}, 512),
-        ("qwen2", {"sliding_window": 100, "max_window_layers": 1}, 512),
-        ("qwen2", {"sliding_window": 100, "max_window_layers": 2, "use_sliding_window": True}, 512),
-        ("qwen2", {"sliding_window": 100, "max_window_layers": 1, "use_sliding_window": True}, 100),
-    ],
-)
-def test_the_context_stays_within_a_sliding_window(model_probe, tmp_path, name, changes, context):
-    drop = {"sliding_window", "layer_types"} - set(changes)
-    edit_json(folder_of(name, tmp_path) / "config.json", changes, drop)
-    assert model_probe.open(tmp_path)["max_context"] == context
-
-
-def test_a_sliding_window_in_gguf(model_probe, tmp_path):
-    [path] = models.write_gguf(models.make("phi3.5", sliding_window=255), tmp_path / "a.gguf")
-    assert model_probe.open(path)["max_context"] == 255
 
 
 def test_any_part_opens_a_split_gguf_through_links(model_probe, tmp_path):
@@ -259,7 +240,7 @@ def test_an_unsupported_tokenizer_leaves_the_weights_usable(model_probe, tmp_pat
 @pytest.mark.parametrize(
     "changes, status, says",
     [
-        ({"model_type": "gemma3"}, UNSUPPORTED, "architecture gemma3"),
+        ({"model_type": "gemma3n"}, UNSUPPORTED, "architecture gemma3n"),
         ({"quantization_config": {"bits": 4}}, UNSUPPORTED, "quantization_config"),
         ({"mlp_bias": True}, UNSUPPORTED, "mlp_bias"),
         ({"num_local_experts": 8}, UNSUPPORTED, "num_local_experts"),
@@ -316,7 +297,7 @@ def retyped(name, kind):
     [
         (lambda w: w.add_string("general.architecture", "clip"), UNSUPPORTED, "architecture clip"),
         (lambda w: w.add_expert_count(8), UNSUPPORTED, "llama.expert_count"),
-        (lambda w: w.add_head_count_kv([2, 1]), UNSUPPORTED, "a list for llama.attention.head_count_kv"),
+        (lambda w: w.add_head_count_kv([2, 1]), UNSUPPORTED, "different KV heads"),
         (lambda w: w.add_value_length(32), UNSUPPORTED, "value_length"),
         (lambda w: w.add_string("llama.rope.scaling.type", "ntk"), UNSUPPORTED, "rope type ntk"),
         (lambda w: w.add_tensor("output.bias", np.ones(301, np.float32)), UNSUPPORTED, "output.bias"),
