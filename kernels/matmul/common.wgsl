@@ -6,6 +6,8 @@
 //   add    result[token][column] += product + bias; with GAINS, also emits that sum as a deferred operand
 //   gate   emits gated(gate, product). With PAIRED, gate and up panels alternate; else the gates are in `result`.
 // Unless they are zero, SCALE multiplies product and bias, and SOFTCAP then bounds what is stored.
+// With FACTORS, each token's products are multiplied by its own. With DIRECT or GROUPED, the matrix is a stack of
+// experts: see experts/matmul.wgsl.
 //
 // The kernel gives product(slot, quad): four finished sums of the tile's rows, for the token that it keeps in `slot`.
 
@@ -13,6 +15,11 @@
 #include operand.wgsl
 #include weights/read.wgsl
 
+#default DIRECT = 0
+#default GROUPED = 0
+#default MIXES = 0
+#let ROUTED = DIRECT || GROUPED
+#let WEIGHTED = FACTORS || (GROUPED && MIXES)
 #let EMITS = EPILOGUE == "gate" || GAINS
 #let QUADS = EMITS ? 4 : 1               // that one thread finishes: a span
 #let SPAN_ROWS = PAIRED ? 32 : 4 * QUADS // of the matrix
@@ -31,12 +38,18 @@
 #if GAINS
   #read gains: array<vec4f>
 #end
+#if FACTORS
+  #read factors: array<f32>
+#end
+#if ROUTED
+  #include experts/matmul.wgsl
+#end
 #if EPILOGUE == "gate"
   #include activation.wgsl
 #end
 #if EMITS
   #include emit.wgsl
-  #if OUT == "f16"
+  #if OUT == "f16" && ACTIVATION != "clamped"
     #read row_lengths: vec2f // the greatest squared length of a row of gate, and of up
   #end
 #end
@@ -90,8 +103,17 @@ fn input_at(token: u32, word: u32) -> u32 {
   }
 #end
 
-// A span's place, and what it reads from memory: for each quad, what is added to it or gates it, and its gains.
-struct Span { token: u32, column: u32, at: u32, tail: vec2f, given: array<mat2x4f, QUADS> }
+// A span's place, and what it reads from memory: for each quad, what is added to it or gates it, and then its gains
+// or the bias of up.
+struct Span {
+  token: u32, column: u32, at: u32, tail: vec2f, given: array<mat2x4f, QUADS>,
+  #if ROUTED
+    own_column: u32, // among its expert's
+  #end
+  #if WEIGHTED
+    weight: f32,
+  #end
+}
 
 fn place_span(token: u32, row: u32, part: u32) -> Span {
   var span: Span;
@@ -100,6 +122,12 @@ fn place_span(token: u32, row: u32, part: u32) -> Span {
   span.at = (token * PARTS + part) * (RESULT_WIDTH / 4) + span.column / 4;
   #if IN == "f16"
     span.tail = bitcast<vec2f>(input[input_at(token, IN_TAIL)].xy);
+  #end
+  #if FACTORS
+    span.weight = factors[token];
+  #end
+  #if ROUTED
+    span = route_span(span);
   #end
   return span;
 }
@@ -113,7 +141,9 @@ fn load_given(span: Span, quad: u32, part: u32) -> mat2x4f {
   #if EPILOGUE != "store" && !PAIRED
     given[0] = result[span.at + quad];
   #end
-  #if BIAS
+  #if BIAS && ROUTED
+    given += expert_bias(span, quad);
+  #elif BIAS
     given[0] += select(vec4f(), scaled(bias[span.column / 4 + quad]), part == 0);
   #end
   #if GAINS
@@ -132,13 +162,21 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
   #unroll i QUADS
     v[i] = product(slot, index * (SPAN_ROWS / 4) + 4 * PAIRED + i) * factor;
     #if EPILOGUE == "gate"
-      #if PAIRED
+      #if PAIRED && BIAS
+        let gate = product(slot, index * 8 + i) * factor + span.given[i][0];
+      #elif PAIRED
         let gate = product(slot, index * 8 + i) * factor;
       #else
         let gate = span.given[i][0];
       #end
+      #if BIAS
+        v[i] += span.given[i][1];
+      #end
       v[i] = gated(gate, v[i]);
     #else
+      #if WEIGHTED
+        v[i] *= span.weight;
+      #end
       v[i] = scaled(v[i]) + span.given[i][0];
       #if SOFTCAP
         // Adding 0 * v keeps what is not finite so, for the sampler to find.
@@ -153,7 +191,12 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
     #if GAINS
       let unit_gains = Unit(span.given[0][1], span.given[1][1], span.given[2][1], span.given[3][1]);
       emit(span.token, span.column / 16, times_gains(unit, unit_gains), unit_squares(unit));
+    #elif OUT == "f16" && ACTIVATION == "clamped"
+      // Below zero, |g sigmoid(alpha g)| stays under 1 / alpha.
+      let limit = bitcast<f32>(u32(LIMIT));
+      emit(span.token, span.column / 16, unit, (limit + 1) * max(limit, 1 / bitcast<f32>(u32(ALPHA))));
     #elif OUT == "f16"
+      #require !BIAS
       // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |gated(g, u)| <= |x|^2 |gate row| |up row|.
       emit(span.token, span.column / 16, unit, span.tail.y * sqrt(row_lengths.x) * sqrt(row_lengths.y));
     #else

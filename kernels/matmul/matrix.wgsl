@@ -62,7 +62,7 @@ fn stage(place: Place, half: u32, blocks: Blocks) {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32,
         @builtin(subgroup_id) subgroup: u32) {
-  let place = Place(thread, group.x * TILE_TOKENS, group.y * TILE_ROWS, group.z);
+  #use take_place()
   let corner = subgroup_index(subgroup) / vec3u(ACROSS_ROWS, 1, ACROSS_TOKENS * ACROSS_ROWS) %
                vec3u(ACROSS_TOKENS, ACROSS_ROWS, ACROSS_DEPTH);
   let my_token = corner.x * TOKEN_FRAGMENTS * MATRIX_M;

@@ -59,7 +59,7 @@ fn input_word(token: u32, block: u32, word: u32) -> vec4u {
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
-  let place = Place(thread, group.x * TILE_TOKENS, group.y * TILE_ROWS, group.z);
+  #use take_place()
   let corner = vec2u(thread / ACROSS_ROWS, thread % ACROSS_ROWS);
   hide_1024(group.z);
   let last = first_step(group.z + 1) - 1;

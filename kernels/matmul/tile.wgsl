@@ -16,6 +16,19 @@
 
 struct Place { thread: u32, token: u32, row: u32, part: u32 }
 
+#macro take_place()
+  #if GROUPED
+    if group.y >= tiles.count || !in_shard(tiles.list[group.y].expert) {
+      return;
+    }
+    my_tile = tiles.list[group.y];
+    my_expert = my_tile.expert;
+    let place = Place(thread, my_tile.first, group.x * TILE_ROWS, 0);
+  #else
+    let place = Place(thread, group.x * TILE_TOKENS, group.y * TILE_ROWS, group.z);
+  #end
+#end
+
 fn first_step(part: u32) -> u32 {
   return part * STEPS / PARTS;
 }
@@ -34,7 +47,11 @@ fn has_weight_task(place: Place, i: u32) -> bool {
   #unroll i WEIGHT_LOADS
     let task = weight_task(place, i);
     if has_weight_task(place, i) {
-      to[i] = load_block(min(place.row + task.x, ROWS - 1), (step) * STEP + task.y);
+      #if GROUPED
+        to[i] = load_block(first_row_of(my_expert) + min(place.row + task.x, ROWS - 1), (step) * STEP + task.y);
+      #else
+        to[i] = load_block(min(place.row + task.x, ROWS - 1), (step) * STEP + task.y);
+      #end
     }
   #end
 #end
@@ -54,7 +71,12 @@ fn finish_piece(place: Place, piece: u32) {
     let task = i * THREADS + place.thread;
     let slot = select(task / SPANS, task % PIECE, EMITS == 1);
     let index = select(task % SPANS, task / PIECE, EMITS == 1);
-    let wanted = task < PIECE * SPANS && place.row + index * SPAN_ROWS < ROWS;
+    #if GROUPED
+      let wanted = task < PIECE * SPANS && place.row + index * SPAN_ROWS < ROWS &&
+                   place.token + piece_token(piece, slot) < my_tile.end;
+    #else
+      let wanted = task < PIECE * SPANS && place.row + index * SPAN_ROWS < ROWS;
+    #end
   #end
   var spans: array<Span, TURNS>; // all loads before any store, so that they overlap
   #unroll i TURNS

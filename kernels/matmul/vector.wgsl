@@ -9,14 +9,15 @@
 #let PANELS = 1 + PAIRED
 #let SLICES = ACROSS_TOKENS
 #let MY_ROWS = PANELS * 16 / ACROSS_ROWS
-#let STEPS = ceil_div(BLOCKS, SLICES)
+#let IN_BLOCKS = MIXES ? USED * BLOCKS : BLOCKS // of a token's activations
+#let STEPS = ceil_div(IN_BLOCKS, SLICES)
 #let BLOCK_WORDS = IN == "q8" ? 2 : CODED ? 4 : 8 // of activations
 // Floats and wide codes need more room, and so do several rounds, which keep the next one's activations too.
 #let ROOM = DEPTH * 4 / max(BLOCK_WORDS, 4) / (BITS == 32 ? 2 : 1)
 #let ROUNDS = STEPS * MY_ROWS <= min(ROOM, 64 / max(BITS, 4)) ? 1 : ceil_div(STEPS, max(min(ROOM, 8) / MY_ROWS, 1))
 #let BATCH = ceil_div(STEPS, ROUNDS)
 #let ROUND_BLOCKS = BATCH * SLICES
-#let RAGGED = ROUNDS * ROUND_BLOCKS != BLOCKS
+#let RAGGED = ROUNDS * ROUND_BLOCKS != IN_BLOCKS
 #let INPUT_WORDS = ROUND_BLOCKS * BLOCK_WORDS // of one token
 #let INPUT_LOADS = ceil_div(INPUT_WORDS, THREADS)
 #let TAIL_LOADS = CODED || IN_DEFERRED ? ceil_div(2 * ROUND_BLOCKS, THREADS) : 0
@@ -39,12 +40,25 @@ fn product(slot: u32, quad: u32) -> vec4f {
 
 // A slice takes every SLICES-th block, so that the workgroup reads consecutive bytes; but where blocks have a field
 // in common, a run of them, so that it loads that once.
+#let RUNS = COMMON && !MIXES
 fn in_round(slice: u32, i: u32) -> u32 {
-  return select(i * SLICES + slice, slice * BATCH + i, COMMON == 1 && BATCH % 4 == 0);
+  return select(i * SLICES + slice, slice * BATCH + i, RUNS == 1 && BATCH % 4 == 0);
 }
 
 #macro fetch_blocks(i, turn)
-  let index = (turn) * ROUND_BLOCKS + in_round(slice, i);
+  #if MIXES
+    // The block of the activations, divided by USED. Where that divides SLICES, a slice is seen to keep one expert.
+    let rest = (turn) * (ROUND_BLOCKS % USED) + i * SLICES % USED + slice;
+    let index = (turn) * (ROUND_BLOCKS / USED) + i * SLICES / USED + rest / USED;
+    let route = routes[first_token * USED + rest % USED];
+    let first_row = first_row_of(route.expert) + first_row;
+    shares[i] = select(0, route.weight, in_shard(route.expert));
+  #else
+    let index = (turn) * ROUND_BLOCKS + in_round(slice, i);
+    #if DIRECT
+      let first_row = first_row_of(my_expert) + first_row;
+    #end
+  #end
   #unroll r MY_ROWS
     blocks[i][r] = load_block(first_row + r * ACROSS_ROWS + lane, select(index, min(index, BLOCKS - 1), RAGGED == 1));
   #end
@@ -54,10 +68,10 @@ fn in_round(slice: u32, i: u32) -> u32 {
   #unroll t TILE_TOKENS
     #unroll i INPUT_LOADS
       let word = (turn) * INPUT_WORDS + min(i * THREADS + thread, INPUT_WORDS - 1);
-      words[t][i] = input[input_at(first_token + t, min(word, BLOCKS * BLOCK_WORDS - 1))];
+      words[t][i] = input[input_at(first_token + t, min(word, IN_BLOCKS * BLOCK_WORDS - 1))];
     #end
     #unroll i TAIL_LOADS
-      let unit = min((turn) * 2 * ROUND_BLOCKS + i * THREADS + thread, 2 * BLOCKS - 1);
+      let unit = min((turn) * 2 * ROUND_BLOCKS + i * THREADS + thread, 2 * IN_BLOCKS - 1);
       tails[t][i] = bitcast<vec4f>(input[input_at(first_token + t, IN_TAIL + unit)]).xyz;
     #end
   #end
@@ -70,7 +84,7 @@ fn in_round(slice: u32, i: u32) -> u32 {
     #end
     #unroll i TAIL_LOADS
       let unit = i * THREADS + thread;
-      if unit < 2 * ROUND_BLOCKS && turn * 2 * ROUND_BLOCKS + unit < 2 * BLOCKS {
+      if unit < 2 * ROUND_BLOCKS && turn * 2 * ROUND_BLOCKS + unit < 2 * IN_BLOCKS {
         #if CODED
           staged_scales[t * 2 * ROUND_BLOCKS + unit] = tails[t][i].xy;
         #end
@@ -122,6 +136,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   var words: array<array<vec4u, INPUT_LOADS>, TILE_TOKENS>;
   var tails: array<array<vec3f, max(TAIL_LOADS, 1)>, TILE_TOKENS>;
   #use fetch_input(0)
+  #if MIXES
+    var shares: array<f32, BATCH>; // the weights of the blocks' experts
+  #elif DIRECT
+    #use take_slot(first_token)
+  #end
   #unroll b BATCH
     #use fetch_blocks(b, 0)
   #end
@@ -141,10 +160,14 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       #use fetch_input(turn + 1)
     #end
     #unroll b BATCH
-      let counts = RAGGED == 0 || turn * ROUND_BLOCKS + in_round(slice, b) < BLOCKS;
+      let counts = RAGGED == 0 || turn * ROUND_BLOCKS + in_round(slice, b) < IN_BLOCKS;
       #unroll t TILE_TOKENS
         #unroll r MY_ROWS
-          acc[t][r] = select(acc[t][r], add_block(acc[t][r], blocks[b][r], t * ROUND_BLOCKS + in_round(slice, b)), counts);
+          #if MIXES
+            acc[t][r] += select(0, shares[b] * add_block(0, blocks[b][r], in_round(slice, b)), counts);
+          #else
+            acc[t][r] = select(acc[t][r], add_block(acc[t][r], blocks[b][r], t * ROUND_BLOCKS + in_round(slice, b)), counts);
+          #end
         #end
       #end
       #if ROUNDS > 1

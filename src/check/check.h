@@ -3,7 +3,7 @@
 #pragma once
 
 #include "check/rig.h"
-#include "ops/linear.h"
+#include "ops/experts.h"
 
 // A norm, and the matmul that reads its operand.
 typedef struct {
@@ -17,7 +17,24 @@ typedef struct {
   bool paired, bias;
   bool deferred;    // for the vector kernel: its input is; and so is its output, if it adds
   double magnitude; // of the residual's outliers and of the weights; zero means 1
+  dn_activation activation;
+  bool factors;
 } dn_matmul_case;
+
+// A norm, the mixture of experts that reads its operand, and the next norm.
+typedef struct {
+  dn_experts_choice choice;
+  dn_routing routing;
+  uint32_t tokens, width;
+  dn_type router, gate, up, down;
+  dn_type quant; // what floats are quantized to, or DN_F32
+  dn_form form, gated_form;
+  dn_activation activation;
+  bool biases, shares;
+  dn_type shared_gate;
+  float scale;
+  bool rigged; // of every three tokens, one has its logits replaced by equal ones, and one by some that are not finite
+} dn_experts_case;
 
 // Steps of attention, after the tokens before them have been written into a cache full of NaN bits.
 typedef struct {
@@ -43,6 +60,7 @@ typedef struct {
 } dn_trial;
 
 bool dn_check_matmul(const dn_trial *trial, const dn_matmul_case *c, dn_verdict *verdict, dunlin_error *err);
+bool dn_check_mixture(const dn_trial *trial, const dn_experts_case *c, dn_verdict *verdict, dunlin_error *err);
 bool dn_check_attention(const dn_trial *trial, const dn_attention_case *c, dn_verdict *verdict, dunlin_error *err);
 
 // Starts `ops` for a trial.

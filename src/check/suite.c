@@ -3,14 +3,6 @@
 #include "check/walk.h"
 #include "ops/winners.h"
 
-// Lavapipe's fragments are small, so a subgroup's unrolled multiply-adds of a tile meant for a real GPU are hundreds of
-// products, and take minutes to compile.
-static bool too_slow(const walk *w, uint32_t multiply_adds) {
-  const dn_caps *caps = w->caps;
-  return w->suite->depth != DN_SUITE_FULL && caps->adapter.software &&
-         multiply_adds > 128 * caps->matrix.m * caps->matrix.n * caps->matrix.k;
-}
-
 // ---- Matmul ----
 
 static bool try_matmul(walk *w, dn_matmul_case c, bool sharded) {
@@ -22,6 +14,8 @@ static bool try_matmul(walk *w, dn_matmul_case c, bool sharded) {
                 c.cols, c.paired ? "paired " : "", epilogues[c.epilogue]);
   if (c.parts > 1) dn_buf_printf(&name, " in %u parts", c.parts);
   if (c.quant != DN_F32) dn_buf_printf(&name, ", as %s", dn_types[c.quant].name);
+  if (c.activation.kind != DN_SILU) dn_buf_printf(&name, c.activation.kind == DN_GELU ? ", GELU" : ", clamped");
+  if (c.factors) dn_buf_printf(&name, ", factors");
   if (c.magnitude) dn_buf_printf(&name, ", large values");
   dn_verdict verdict;
   dn_trial trial = {w->suite->gpu, w->suite->seed + w->cases, .shard_rows = sharded ? 96 : 0};
@@ -45,7 +39,11 @@ static bool try_ending(walk *w, const dn_matmul_variant *v, dn_form form, dn_typ
   c.paired = ending == GATE_PAIRED;
   c.bias = ending <= ADD && draw(w, 2);
   if (ending == STORE_PARTS && !vector) c.parts = 3;
-  if (block == 1 && (form >= DN_FORM_Q8 || !draw(w, 4))) c.quant = draw(w, 2) ? DN_Q4_0 : DN_Q8_0;
+  // Floats may be quantized on the way, or read codes as they are.
+  bool stays_float = dn_matmul_runs(w->caps, v, dn_staged_form(form, type)) && draw(w, form >= DN_FORM_Q8 ? 2 : 4);
+  if (block == 1 && !stays_float) c.quant = draw(w, 2) ? DN_Q4_0 : DN_Q8_0;
+  if (ending > ADD) c.activation = (dn_activation){draw(w, 3), 1.702F, 7};
+  c.factors = ending == ADD && draw(w, 2);
   // A residual of 100,000 and more, and gated values far past the range of f16.
   if (!draw(w, 3) || ending == GATE_PAIRED) c.magnitude = 1e5;
   return try_matmul(w, c, !draw(w, 3));
@@ -56,10 +54,7 @@ bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err) {
   uint32_t next = draw(&w, DN_TYPE_COUNT); // types and endings take turns, and their counts share no factor
   for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++)
     for (dn_form form = DN_FORM_F32; form <= DN_FORM_Q16; form++) {
-      if (!wanted(&w, v->classes) || !dn_matmul_runs(w.caps, v, form)) continue;
-      uint32_t subgroups = v->across_tokens * v->across_rows * v->across_depth;
-      if (form == DN_FORM_F16 && too_slow(&w, v->tile_tokens * v->tile_rows * 32 * v->depth * v->turn / subgroups))
-        continue;
+      if (!wanted(&w, v->classes) || !dn_matmul_runs(w.caps, v, form) || matmul_too_slow(&w, v)) continue;
       int count = suite->depth == DN_SUITE_BRIEF ? 1 : ENDINGS * (suite->depth == DN_SUITE_FULL ? DN_TYPE_COUNT : 1);
       for (int i = 0; i < count; i++, next++)
         if (!try_ending(&w, v, form, next % DN_TYPE_COUNT, (int)(next % ENDINGS))) return false;

@@ -21,5 +21,6 @@ typedef struct {
 
 // False if a case could not run; a wrong result is only reported.
 bool dn_check_matmuls(const dn_suite *suite, dunlin_error *err);
+bool dn_check_mixtures(const dn_suite *suite, dunlin_error *err);
 bool dn_check_attentions(const dn_suite *suite, dunlin_error *err);
 bool dn_check_recurrences(const dn_suite *suite, dunlin_error *err);

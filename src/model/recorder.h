@@ -17,6 +17,7 @@ typedef struct dn_recorder {
   dn_slice tail_residual;
   dn_slice extra_embedded, extra_projected;
   struct dn_known_operand *operands;
+  dn_experts experts;
   // Of the plan being recorded:
   dn_plan *plan;
   dn_axis axis;

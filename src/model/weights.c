@@ -113,6 +113,7 @@ static void create_layer(const builder *b, uint32_t number, dn_layer_weights *la
   layer->mixer_gains.after = plain_vector(b, &tensors[DN_POST_ATTN_NORM]);
   layer->feed_forward_gains.before = plain_vector(b, &tensors[DN_FFN_NORM]);
   create_feed_forward(b, tensors, &layer->feed_forward);
+  if (from->experts) layer->experts = dn_expert_weights_create(b->uploader, &b->description->routing, from, b->quant);
   layer->feed_forward_gains.after = plain_vector(b, &tensors[DN_POST_FFN_NORM]);
   layer->extra_gate = plain_matrix(b, &tensors[DN_EXTRA_GATE], b->quant, (dn_upload){0});
   layer->extra_down = plain_matrix(b, &tensors[DN_EXTRA_DOWN], b->quant, (dn_upload){0});

@@ -1,6 +1,7 @@
 // A decoder's weights on the GPU, grouped as its matmuls take them.
 #pragma once
 
+#include "ops/experts.h"
 #include "ops/recurrent.h"
 
 typedef struct {
@@ -29,7 +30,8 @@ typedef struct {
 
 typedef struct {
   dn_mixer_weights mixer;
-  dn_feed_forward_weights feed_forward;
+  dn_feed_forward_weights feed_forward; // beside experts, the optional shared one
+  dn_expert_weights experts;            // optional
   dn_matrix extra_gate, extra_down;
   dn_block_gains mixer_gains, feed_forward_gains, extra_gains;
   dn_slice scale;  // optional

@@ -14,8 +14,8 @@ bool dunlin_check(const dunlin_engine_options *given, bool full, dunlin_check_fn
                     .own_class = !full,
                     .receive = receive,
                     user};
-  bool ok = suite.gpu && dn_check_matmuls(&suite, err) && dn_check_attentions(&suite, err) &&
-            dn_check_recurrences(&suite, err);
+  bool ok = suite.gpu && dn_check_matmuls(&suite, err) && dn_check_mixtures(&suite, err) &&
+            dn_check_attentions(&suite, err) && dn_check_recurrences(&suite, err);
   dn_gpu_close(suite.gpu);
   return ok;
 }

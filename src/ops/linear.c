@@ -51,36 +51,50 @@ static void set_variant(dn_plan *plan, const dn_matmul_variant *v) {
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
 }
 
-void dn_matmul(dn_plan *plan, const dn_matmul_call *call) {
-  static const char *const kernels[] = {"matmul/vector.wgsl", "matmul/matrix.wgsl", "matmul/threads.wgsl"};
+dn_launch dn_matrix_work(const char *label, const dn_matrix *matrix, uint32_t rows) {
+  return (dn_launch){label,
+                     .flops = 2ULL * rows * matrix->cols,
+                     .bytes = dn_matrix_bytes(matrix, rows),
+                     .rows = rows,
+                     .columns = matrix->cols,
+                     .type = dn_types[matrix->type].name};
+}
+
+const char *dn_matmul_file(const dn_matmul_variant *variant) {
+  static const char *const files[] = {"matmul/vector.wgsl", "matmul/matrix.wgsl", "matmul/threads.wgsl"};
+  return files[variant->kernel];
+}
+
+dn_launch dn_plan_matmul(dn_plan *plan, const dn_matmul_call *call, uint32_t first_row, uint32_t rows) {
   static const char *const epilogues[] = {"store", "add", "gate"};
-  const dn_matrix *matrix = call->matrix;
   const dn_matmul_variant *v = call->choice.variant;
-  uint32_t tile_rows = v->tile_rows * (v->kernel == DN_MATMUL_VECTOR && call->paired ? 2 : 1);
-  for (uint32_t first = 0; first < matrix->rows; first += matrix->shard_rows) {
-    uint32_t rows = dn_plan_shard(plan, matrix, first);
-    set_variant(plan, v);
-    dn_plan_set(plan, "ROWS=%u PARTS=%u EPSILON=%u FIRST_COLUMN=%u RESULT_WIDTH=%u", rows, call->choice.parts,
-                dn_float_bits(call->epsilon), call->first_column + first / (call->paired ? 2 : 1), call->result_width);
-    dn_plan_set(plan, "EPILOGUE=%s PAIRED=%d BIAS=%d GAINS=%d", epilogues[call->epilogue], call->paired,
-                call->bias.size != 0, call->gains.size != 0);
-    dn_plan_set(plan, "SCALE=%u SOFTCAP=%u", dn_float_bits(call->scale == 1 ? 0 : call->scale),
-                dn_float_bits(call->softcap));
-    dn_plan_activation(plan, call->activation);
-    dn_plan_input(plan, call->input);
-    if (call->output) dn_plan_output(plan, call->output);
-    dn_plan_bind(plan, "result", call->result);
-    dn_plan_bind(plan, "bias", call->bias);
-    dn_plan_bind(plan, "gains", call->gains);
-    dn_plan_bind(plan, "row_lengths", call->row_lengths);
-    dn_launch launch = {
-        call->label,
-        {{call->axis, v->tile_tokens}, {DN_FIXED, DN_CEIL_DIV(rows, tile_rows)}, {DN_FIXED, call->choice.parts}},
-        .flops = 2ULL * rows * matrix->cols,
-        .bytes = dn_matrix_bytes(matrix, rows),
-        .rows = rows,
-        .columns = matrix->cols,
-        .type = dn_types[matrix->type].name};
-    dn_plan_add(plan, kernels[v->kernel], launch);
+  uint32_t panels = call->paired ? 2 : 1;
+  set_variant(plan, v);
+  dn_plan_set(plan, "ROWS=%u PARTS=%u EPSILON=%u FIRST_COLUMN=%u RESULT_WIDTH=%u", rows, call->choice.parts,
+              dn_float_bits(call->epsilon), call->first_column + first_row / panels, call->result_width);
+  dn_plan_set(plan, "EPILOGUE=%s PAIRED=%d BIAS=%d GAINS=%d FACTORS=%d", epilogues[call->epilogue], call->paired,
+              call->bias.size != 0, call->gains.size != 0, call->factors.size != 0);
+  dn_plan_set(plan, "SCALE=%u SOFTCAP=%u", dn_float_bits(call->scale == 1 ? 0 : call->scale),
+              dn_float_bits(call->softcap));
+  dn_plan_activation(plan, call->activation);
+  dn_plan_input(plan, call->input);
+  if (call->output) dn_plan_output(plan, call->output);
+  dn_plan_bind(plan, "result", call->result);
+  dn_plan_bind(plan, "bias", call->bias);
+  dn_plan_bind(plan, "gains", call->gains);
+  dn_plan_bind(plan, "row_lengths", call->row_lengths);
+  dn_plan_bind(plan, "factors", call->factors);
+  dn_launch launch = dn_matrix_work(call->label, call->matrix, rows);
+  uint32_t tile_rows = v->tile_rows * (v->kernel == DN_MATMUL_VECTOR ? panels : 1);
+  launch.grid[0] = (dn_extent){call->axis, v->tile_tokens};
+  launch.grid[1] = (dn_extent){DN_FIXED, DN_CEIL_DIV(rows, tile_rows)};
+  launch.grid[2] = (dn_extent){DN_FIXED, call->choice.parts};
+  return launch;
+}
+
+void dn_matmul(dn_plan *plan, const dn_matmul_call *call) {
+  for (uint32_t first = 0; first < call->matrix->rows; first += call->matrix->shard_rows) {
+    uint32_t rows = dn_plan_shard(plan, call->matrix, first);
+    dn_plan_add(plan, dn_matmul_file(call->choice.variant), dn_plan_matmul(plan, call, first, rows));
   }
 }

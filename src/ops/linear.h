@@ -44,9 +44,15 @@ typedef struct {
   const dn_operand *output; // with gains, or for the gate
   dn_activation activation;
   float scale, softcap; // zero: none
+  dn_slice factors;     // optional: an f32 for each token, which multiplies its products
 } dn_matmul_call;
 
 void dn_matmul(dn_plan *plan, const dn_matmul_call *call);
+// The pieces of that. This gives the next dispatch all but its shard, for so many rows of the matrix.
+dn_launch dn_plan_matmul(dn_plan *plan, const dn_matmul_call *call, uint32_t first_row, uint32_t rows);
+const char *dn_matmul_file(const dn_matmul_variant *variant);
+// A launch, still without a grid, that multiplies by so many rows of a matrix.
+dn_launch dn_matrix_work(const char *label, const dn_matrix *matrix, uint32_t rows);
 // Gives the next dispatch what kernels/activation.wgsl needs.
 void dn_plan_activation(dn_plan *plan, dn_activation activation);
 

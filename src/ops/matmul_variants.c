@@ -45,6 +45,10 @@ dn_form dn_choose_gated_form(const dn_caps *caps, uint32_t tokens, bool quantize
   return form == DN_FORM_Q16 && width > 4096 ? DN_FORM_Q8 : form;
 }
 
+dn_form dn_staged_form(dn_form form, dn_type type) {
+  return form == DN_FORM_Q8 && !dn_quantized(type) ? DN_FORM_F32 : form;
+}
+
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
   return v->across_tokens * v->across_rows * v->across_depth *
          (v->kernel == DN_MATMUL_MATRIX ? caps->adapter.subgroup_max : 1);
@@ -84,7 +88,7 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
   dn_tuning tuning = dn_tuning_for(caps);
   dn_matmul_choice best = {0};
   double least = 0;
-  if (!dn_quantized(shape.type) && shape.form == DN_FORM_Q8) shape.form = DN_FORM_F32; // as which it is staged
+  shape.form = dn_staged_form(shape.form, shape.type);
   for (const dn_matmul_variant *v = dn_matmul_variants; v < dn_matmul_variants + dn_matmul_variant_count; v++) {
     bool vector = v->kernel == DN_MATMUL_VECTOR;
     if (!(v->classes & tuning.classes) || !dn_matmul_runs(caps, v, shape.form) ||

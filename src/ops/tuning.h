@@ -79,6 +79,8 @@ typedef struct {
 dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized);
 // The same for the gated values that the down matrix reads.
 dn_form dn_choose_gated_form(const dn_caps *caps, uint32_t tokens, bool quantized, uint32_t width);
+// The form that an operand takes in workgroup memory, beside weights of this type.
+dn_form dn_staged_form(dn_form form, dn_type type);
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *variant);
 bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *variant, dn_form form);
 dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape);

@@ -21,8 +21,8 @@ bool dn_force_matmul(const dn_caps *caps, dn_matmul_shape shape, uint32_t row, u
   if (row >= dn_matmul_variant_count) return false;
   const dn_matmul_variant *v = &dn_matmul_variants[row];
   bool vector = v->kernel == DN_MATMUL_VECTOR;
-  if (!dn_matmul_runs(caps, v, shape.form) || vector != (shape.tokens <= DN_VECTOR_TOKENS) ||
-      (vector && v->tile_tokens < shape.tokens))
+  if (!dn_matmul_runs(caps, v, dn_staged_form(shape.form, shape.type)) ||
+      vector != (shape.tokens <= DN_VECTOR_TOKENS) || (vector && v->tile_tokens < shape.tokens))
     return false;
   uint32_t most_parts = vector ? 1 : DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
   *choice = (dn_matmul_choice){v, DN_MAX(DN_MIN(parts, most_parts), 1)};

@@ -24,13 +24,15 @@ static void run(dn_suite suite, bool (*check)(const dn_suite *, dunlin_error *))
 
 static void matmuls_match_their_reference(void **state) { run(*(dn_suite *)*state, dn_check_matmuls); }
 
+static void mixtures_match_their_reference(void **state) { run(*(dn_suite *)*state, dn_check_mixtures); }
+
 static void attention_matches_its_reference(void **state) { run(*(dn_suite *)*state, dn_check_attentions); }
 
 static void recurrences_match_their_reference(void **state) { run(*(dn_suite *)*state, dn_check_recurrences); }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(matmuls_match_their_reference),
-                                     cmocka_unit_test(attention_matches_its_reference),
-                                     cmocka_unit_test(recurrences_match_their_reference)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(matmuls_match_their_reference), cmocka_unit_test(mixtures_match_their_reference),
+      cmocka_unit_test(attention_matches_its_reference), cmocka_unit_test(recurrences_match_their_reference)};
   return cmocka_run_group_tests(tests, open_suite, close_suite);
 }
