@@ -248,11 +248,20 @@ typedef struct {
   float bias; // added to its logit before the penalties; minus infinity bans it
 } dunlin_bias;
 
+// How a schema's value is written. All but the first are how some models write a tool's arguments, and give objects.
+typedef enum {
+  DUNLIN_NOTATION_JSON,
+  DUNLIN_NOTATION_GEMMA,  // {city:<|"|>Paris<|"|>,days:2}
+  DUNLIN_NOTATION_PYTHON, // (city="Paris", days=2)
+  DUNLIN_NOTATION_XML,    // the lines <parameter=city>, Paris, </parameter>, and so on
+} dunlin_notation;
+
 // A piece of a constrained reply: `text`, or else `schema`.
 typedef struct {
   const char *text;
-  const char *schema; // a JSON value that this JSON schema accepts: see docs/structured-output.md
-  bool control;       // the text of a control token in `text` stands for that token
+  const char *schema;       // a JSON value that this JSON schema accepts: see docs/structured-output.md
+  bool control;             // the text of a control token in `text` stands for that token
+  dunlin_notation notation; // of `schema`. One constraint cannot have both Gemma's and XML
 } dunlin_part;
 
 typedef struct {

@@ -59,8 +59,11 @@ static void alias_reasoning(jj *j, jj_value *message) {
 static jj_value prepare_message(jj *j, jj_value given) {
   if (given.kind != JJ_DICT) return jj_raise(j, "a message is not an object");
   jj_value message = JJ_EMPTY(JJ_DICT);
-  for (size_t i = 0; i < given.size; i++) // a null field counts as absent
-    if (jj_given(given.items[2 * i + 1])) jj_push_pair(j, &message, given.items[2 * i], given.items[2 * i + 1]);
+  for (size_t i = 0; i < given.size; i++) { // a null field counts as absent, and so does an empty list of calls
+    jj_value key = given.items[2 * i], value = given.items[2 * i + 1];
+    if (dn_str_is(jj_bytes(key), "tool_calls") ? jj_truth(value) : jj_given(value))
+      jj_push_pair(j, &message, key, value);
+  }
   trust_role(j, &message);
   join_text_parts(j, &message);
   parse_tool_arguments(j, message);
@@ -107,12 +110,13 @@ bool dn_chat_render(const dn_chat_template *chat, yyjson_val *conversation, dn_c
   return render(&j, chat, jj_from_json(&j, conversation), false, out);
 }
 
-bool dn_chat_render_request(const dn_chat_template *chat, yyjson_val *messages, yyjson_val *tools, yyjson_val *more,
-                            dn_chat_text *out, dunlin_error *err) {
+bool dn_chat_render_request(const dn_chat_template *chat, const dn_chat_request *request, dn_chat_text *out,
+                            dunlin_error *err) {
   jj j = {.err = err, .now = chat->now};
-  jj_value variables = more ? jj_from_json(&j, more) : JJ_EMPTY(JJ_DICT);
-  jj_set(&j, &variables, jj_text("messages"), jj_from_json(&j, messages));
-  jj_set(&j, &variables, jj_text("tools"), jj_from_json(&j, tools));
+  jj_value variables = request->more ? jj_from_json(&j, request->more) : JJ_EMPTY(JJ_DICT);
+  jj_set(&j, &variables, jj_text("messages"), jj_from_json(&j, request->messages));
+  jj_set(&j, &variables, jj_text("tools"), jj_from_json(&j, request->tools));
+  if (request->effort) set_default(&j, &variables, "reasoning_effort", jj_from_json(&j, request->effort));
   return render(&j, chat, variables, true, out);
 }
 

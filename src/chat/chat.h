@@ -27,9 +27,15 @@ typedef struct {
 // Renders a JSON object of template variables: "messages" in OpenAI's shape, and perhaps "tools",
 // "add_generation_prompt" (true if left out) or a template's own, such as "enable_thinking".
 bool dn_chat_render(const dn_chat_template *chat, yyjson_val *conversation, dn_chat_text *out, dunlin_error *err);
-// Renders a client's request. Tools, calls and roles that the template does not know are rewritten: see chat/tools.h.
-// `tools` and `more`, an object of the template's own variables, may be NULL.
-bool dn_chat_render_request(const dn_chat_template *chat, yyjson_val *messages, yyjson_val *tools, yyjson_val *more,
-                            dn_chat_text *out, dunlin_error *err);
+
+// A client's fields, checked. All but `messages` may be NULL.
+typedef struct {
+  yyjson_val *messages, *tools, *effort;
+  yyjson_val *more; // an object of the template's own variables
+} dn_chat_request;
+
+// Tools, calls and roles that the template does not know are rewritten: see chat/tools.h.
+bool dn_chat_render_request(const dn_chat_template *chat, const dn_chat_request *request, dn_chat_text *out,
+                            dunlin_error *err);
 bool dn_chat_encode(const dn_chat_text *text, const dn_tokenizer *tokenizer, dunlin_tokens *out, dunlin_error *err);
 void dn_chat_text_free(dn_chat_text *text);

@@ -1,42 +1,51 @@
 #include "chat/tools.h"
 
-#include <string.h>
-
 #include "chat/jinja/operators.h"
+#include "text/strings.h"
 
-#define HERMES                                                                                                         \
-  "<tool_call>", "</tool_call>", "<tool_call>\n{\"name\": \"", "\", \"arguments\": ", "}\n</tool_call>", "\n"
+// A call that is a JSON object, and a list of them.
+#define OBJECT(before, after) before "{\"name\": \"", "\", \"arguments\": ", "}" after
+#define LIST(before, after) OBJECT(before "[", "]" after), .joint = "}, {\"name\": \""
+#define HERMES "<tool_call>", "</tool_call>", OBJECT("<tool_call>\n", "\n</tool_call>"), "\n"
 
-// The first row whose sign is in the template.
+// The first row whose signs are in the template.
+// clang-format off
 static const dn_tool_format formats[] = {
     // Mistral, from its version 11 tokenizer on, and before it.
-    {"[ARGS]", DN_TOOLS_IN_VARIABLE, "[TOOL_CALLS]", NULL, "[TOOL_CALLS]", "[ARGS]", "", "", .bare_name = true},
-    {"[TOOL_CALLS]", DN_TOOLS_IN_VARIABLE, "[TOOL_CALLS]", NULL, "[TOOL_CALLS][{\"name\": \"",
-     "\", \"arguments\": ", "}]"},
+    {{"[ARGS]"}, DN_TOOLS_IN_VARIABLE, "[TOOL_CALLS]", NULL, "[TOOL_CALLS]", "[ARGS]", "", "", .bare_name = true},
+    {{"[TOOL_CALLS]"}, DN_TOOLS_IN_VARIABLE, "[TOOL_CALLS]", NULL, LIST("[TOOL_CALLS]", "")},
     // Phi-4-mini.
-    {"<|/tool|>", DN_TOOLS_IN_SYSTEM, "<|tool_call|>", "<|/tool_call|>", "<|tool_call|>[{\"name\": \"",
-     "\", \"arguments\": ", "}]<|/tool_call|>"},
+    {{"<|/tool|>"}, DN_TOOLS_IN_SYSTEM, "<|tool_call|>", "<|/tool_call|>", LIST("<|tool_call|>", "<|/tool_call|>")},
+    // Granite 3.
+    {{"<|tool_call|>", "<|start_of_role|>"}, DN_TOOLS_IN_VARIABLE, "<|tool_call|>", NULL, LIST("<|tool_call|>", "")},
     // Llama 3.1 and later.
-    {"<|start_header_id|>ipython", DN_TOOLS_IN_VARIABLE, "<|python_tag|>", NULL, "{\"name\": \"",
-     "\", \"parameters\": ", "}", .unmarked = true},
-    // A template that would ask for XML inside <tool_call>.
-    {"<function=", DN_TOOLS_IN_TEXT, HERMES},
-    // Qwen and Hermes.
-    {"<tool_call>", DN_TOOLS_IN_VARIABLE, HERMES},
-    {"", DN_TOOLS_IN_TEXT, HERMES},
+    {{"<|start_header_id|>ipython"}, DN_TOOLS_IN_VARIABLE, "<|python_tag|>", NULL,
+     "{\"name\": \"", "\", \"parameters\": ", "}", .unmarked = true},
+    // Gemma 4.
+    {{"<|tool_call>call:"}, DN_TOOLS_IN_VARIABLE, "<|tool_call>", "<tool_call|>",
+     "<|tool_call>call:", "", "<tool_call|>", "",
+     .notation = DUNLIN_NOTATION_GEMMA, .bare_name = true, .calls_alone = true},
+    // gpt-oss.
+    {{"<|channel|>analysis", "<|call|>"}, DN_TOOLS_IN_VARIABLE, NULL, NULL,
+     "<|channel|>commentary to=functions.", " <|constrain|>json<|message|>", "", .calls_alone = true, .channels = true},
+    // Qwen3.5 and Qwen3-Coder.
+    {{"<tool_call>", "<parameter="}, DN_TOOLS_IN_VARIABLE, "<tool_call>", "</tool_call>",
+     "<tool_call>\n<function=", ">\n", "</function>\n</tool_call>", "\n",
+     .notation = DUNLIN_NOTATION_XML, .bare_name = true},
+    // Qwen 2.5 and 3, Hermes, SmolLM3 and Granite 4.
+    {{"<tool_call>"}, DN_TOOLS_IN_VARIABLE, HERMES},
+    // LFM2.
+    {{"List of tools: ", "<|im_start|>"}, DN_TOOLS_IN_VARIABLE, "<|tool_call_start|>", "<|tool_call_end|>",
+     "<|tool_call_start|>[", "", "]<|tool_call_end|>",
+     .joint = ", ", .notation = DUNLIN_NOTATION_PYTHON, .bare_name = true},
+    {{""}, DN_TOOLS_IN_TEXT, HERMES},
 };
-
-static bool mentions(dn_str template, const char *text) {
-  size_t size = strlen(text);
-  for (size_t at = 0; at + size <= template.size; at++)
-    if (!size || (template.data[at] == *text && memcmp(template.data + at, text, size) == 0)) return true;
-  return false;
-}
+// clang-format on
 
 const dn_tool_format *dn_tool_format_of(dn_str template) {
-  const dn_tool_format *format = formats;
-  while (!mentions(template, format->sign)) format++;
-  return format;
+  const dn_tool_format *f = formats;
+  while (!dn_contains(template, f->signs[0]) || (f->signs[1] && !dn_contains(template, f->signs[1]))) f++;
+  return f;
 }
 
 // What is written here is the template's own text, so its markers become tokens. What it quotes keeps its marks.
@@ -59,6 +68,26 @@ static jj_value new_message(jj *j, const char *role, jj_value content) {
   return message;
 }
 
+// The templates of the other notations write calls themselves.
+static void say_arguments(jj *j, jj_value *text, dunlin_notation notation, jj_value arguments) {
+  if (notation != DUNLIN_NOTATION_PYTHON) {
+    say_json(j, text, arguments);
+    return;
+  }
+  say(j, text, "(");
+  for (size_t i = 0; arguments.kind == JJ_DICT && i < arguments.size; i++) {
+    jj_value value = arguments.items[2 * i + 1];
+    say(j, text, i ? ", " : "");
+    jj_append(j, text, arguments.items[2 * i]);
+    say(j, text, "=");
+    if (value.kind == JJ_STRING)
+      say_json(j, text, value);
+    else
+      jj_append(j, text, jj_str(j, value));
+  }
+  say(j, text, ")");
+}
+
 static jj_value with_calls_as_text(jj *j, const dn_tool_format *format, jj_value message) {
   jj_value calls = jj_field(j, message, "tool_calls");
   if (calls.kind != JJ_LIST) return message;
@@ -66,13 +95,59 @@ static jj_value with_calls_as_text(jj *j, const dn_tool_format *format, jj_value
   for (size_t i = 0; i < calls.size; i++) {
     jj_value function = jj_field(j, calls.items[i], "function");
     if (text.size && format->separator) say(j, &text, format->separator);
-    say(j, &text, format->before_name);
+    say(j, &text, i && format->joint ? format->joint : format->before_name);
     jj_append(j, &text, jj_need_string(j, jj_field(j, function, "name")));
     say(j, &text, format->before_arguments);
-    say_json(j, &text, jj_field(j, function, "arguments"));
-    say(j, &text, format->after_arguments);
+    say_arguments(j, &text, format->notation, jj_field(j, function, "arguments"));
+    if (i + 1 == calls.size || !format->joint) say(j, &text, format->after_arguments);
   }
   return new_message(j, "assistant", text);
+}
+
+// Given content beside calls, gpt-oss's template raises, and Gemma 4's ends the turn that is to go on.
+static void move_content_to_thought(jj *j, jj_value *message) {
+  jj_value content = content_of(j, *message), thought = jj_field(j, *message, "thinking");
+  if (!content.size) return;
+  if (thought.kind != JJ_STRING) thought = JJ_EMPTY(JJ_STRING);
+  if (thought.size) say(j, &thought, "\n\n");
+  jj_append(j, &thought, content);
+  jj_set(j, message, jj_text("content"), jj_text(""));
+  static const char *const names[] = {"thinking", "reasoning", "reasoning_content"};
+  for (size_t i = 0; i < DN_COUNT(names); i++) jj_set(j, message, jj_text(names[i]), thought);
+}
+
+// The call that has a result's id, or else the one in its place.
+static size_t call_of(jj *j, jj_value calls, jj_value result, size_t place) {
+  jj_value id = jj_field(j, result, "tool_call_id");
+  for (size_t i = 0; jj_given(id) && i < calls.size && !j->failed; i++)
+    if (jj_equal(j, jj_field(j, calls.items[i], "id"), id)) return i;
+  return DN_MIN(place, calls.size - 1);
+}
+
+// gpt-oss's template shows a message's first call alone, and takes every result after it for that call's.
+static jj_value with_one_call_each(jj *j, jj_value messages) {
+  jj_value out = JJ_EMPTY(JJ_LIST), calls = JJ_EMPTY(JJ_LIST);
+  for (size_t i = 0, results = 0; i < messages.size && !j->failed; i++) {
+    if (!has_role(j, messages.items[i], "tool")) {
+      calls = jj_field(j, messages.items[i], "tool_calls");
+      results = 0;
+    } else if (calls.kind == JJ_LIST && calls.size > 1) {
+      size_t at = call_of(j, calls, messages.items[i], results);
+      if (results++) jj_push(j, &out, new_message(j, "assistant", jj_text("")));
+      if (!j->failed) jj_set(j, &out.items[out.size - 1], jj_text("tool_calls"), jj_view(calls, at, at + 1));
+    }
+    jj_push(j, &out, messages.items[i]);
+  }
+  return out;
+}
+
+// It also needs a description of each tool.
+static void describe_tools(jj *j, jj_value tools) {
+  for (size_t i = 0; tools.kind == JJ_LIST && i < tools.size && !j->failed; i++) {
+    jj_value *function = jj_find(j, tools.items[i], jj_text("function"));
+    if (function && !jj_given(jj_field(j, *function, "description")))
+      jj_set(j, function, jj_text("description"), jj_text(""));
+  }
 }
 
 // Results in a row share one user message, since many templates want the roles to alternate.
@@ -116,15 +191,17 @@ static jj_value listed_in_system(jj *j, jj_value tools, jj_value messages) {
 
 void dn_adapt_to_template(jj *j, dn_str template, jj_value *variables) {
   const dn_tool_format *format = dn_tool_format_of(template);
-  bool in_text = format->listing == DN_TOOLS_IN_TEXT, knows_developer = mentions(template, "developer");
-  bool renders_calls = !in_text && mentions(template, "tool_calls");
+  bool in_text = format->listing == DN_TOOLS_IN_TEXT, knows_developer = dn_contains(template, "developer");
+  bool renders_calls = !in_text && dn_contains(template, "tool_calls");
   jj_value messages = jj_field(j, *variables, "messages"), tools = jj_field(j, *variables, "tools");
   for (jj_value *m = messages.items; m < messages.items + messages.size; m++) {
     if (!knows_developer && has_role(j, *m, "developer")) jj_set(j, m, jj_text("role"), jj_text("system"));
     if (!jj_given(jj_field(j, *m, "content"))) jj_set(j, m, jj_text("content"), jj_text(""));
+    if (format->calls_alone && jj_field(j, *m, "tool_calls").kind == JJ_LIST) move_content_to_thought(j, m);
     if (!renders_calls) *m = with_calls_as_text(j, format, *m);
   }
   if (in_text) messages = with_results_as_text(j, messages);
+  if (format->channels) messages = with_one_call_each(j, messages), describe_tools(j, tools);
   if (tools.kind == JJ_LIST && format->listing != DN_TOOLS_IN_VARIABLE && !j->failed) {
     if (in_text)
       list_in_text(j, tools, messages.items);

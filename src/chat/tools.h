@@ -10,14 +10,18 @@ typedef enum {
 } dn_tool_listing;
 
 typedef struct {
-  const char *sign; // text by which its templates are known
+  const char *signs[2]; // text by which its templates are known
   dn_tool_listing listing;
-  const char *open, *close; // the markers around calls. Without `close`, the calls end with their JSON
-  // A call is before_name NAME before_arguments JSON after_arguments.
+  const char *open, *close; // the markers around calls. Without `close`, the calls end with their arguments
+  // A call is before_name NAME before_arguments ARGUMENTS after_arguments.
   const char *before_name, *before_arguments, *after_arguments;
   const char *separator; // between two such calls; NULL where a forced reply holds one
-  bool unmarked;         // a reply that is a call's JSON needs no `open`
-  bool bare_name;        // NAME follows `open` as plain text, and is no field of a JSON object
+  const char *joint;     // where calls form a list: what is between the arguments of one and the name of the next
+  dunlin_notation notation;
+  bool unmarked;    // a reply that is a call's JSON needs no `open`
+  bool bare_name;   // NAME follows `open` as plain text, and is no field of a JSON object
+  bool calls_alone; // the template cannot show content beside calls
+  bool channels;    // gpt-oss: each call is a message of its own, and so are the thought and the answer
 } dn_tool_format;
 
 const dn_tool_format *dn_tool_format_of(dn_str template);

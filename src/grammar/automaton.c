@@ -41,7 +41,11 @@ typedef struct {
 static key stack_key(const dn_automaton *a, uint32_t i) { return (key){(const void *)stack_at(a, i), 3}; }
 
 static key state_key(const dn_automaton *a, uint32_t i) {
-  return (key){words(&a->members) + dn_state_at(a, i)->first, dn_state_at(a, i)->count};
+  return (key){words(&a->members) + dn_state_at(a, i)->first, dn_state_at(a, i)->count + 1};
+}
+
+static uint32_t fenced_size(const dn_automaton *a, uint32_t i) {
+  return words(&a->members)[dn_state_at(a, i)->first + dn_state_at(a, i)->count];
 }
 
 typedef key key_fn(const dn_automaton *a, uint32_t i);
@@ -79,9 +83,11 @@ static uint32_t push(dn_automaton *a, dn_rule rule, uint32_t done, uint32_t rest
 }
 
 // Numbers the state whose stacks are the last of `members`, from `first` on.
-static uint32_t number_state(dn_automaton *a, uint32_t first, bool accepts, uint32_t free_run) {
+static uint32_t number_state(dn_automaton *a, uint32_t first, uint32_t fenced, bool accepts, uint32_t free_run) {
   uint32_t count = word_count(&a->members) - first;
-  uint32_t *slot = count ? look_up(a, &a->state_index, state_key, (key){words(&a->members) + first, count}) : NULL;
+  dn_buf_add(&a->members, &fenced, sizeof fenced);
+  uint32_t *slot =
+      count && sound(a) ? look_up(a, &a->state_index, state_key, (key){words(&a->members) + first, count + 1}) : NULL;
   if (!slot || *slot) {
     dn_buf_truncate(&a->members, first * sizeof first);
     return slot ? *slot : DN_DEAD;
@@ -103,7 +109,7 @@ static int ascending(const void *a, const void *b) {
 }
 
 // Unfolds the waiting stacks until each is empty or has a byte or token on top.
-static uint32_t settle(dn_automaton *a) {
+static uint32_t settle(dn_automaton *a, uint32_t fenced) {
   uint32_t first = word_count(&a->members), free_run = 0;
   bool alone = word_count(&a->waiting) == 1, accepts = false;
   for (a->round++; a->waiting.size && sound(a); a->work += 4) {
@@ -126,7 +132,7 @@ static uint32_t settle(dn_automaton *a) {
       if (top.done >= node->b) defer(a, top.rest);
       if (top.done < node->c)
         enter(a, node->a, push(a, top.rule, top.done + (!endless || top.done < node->b), top.rest));
-      if (node->a == a->grammar->character && (endless || alone))
+      if ((node->a == a->grammar->character || node->a == a->grammar->raw_character) && (endless || alone))
         free_run = endless ? DN_UNBOUNDED : node->c - top.done;
       break;
     }
@@ -135,7 +141,7 @@ static uint32_t settle(dn_automaton *a) {
   }
   if (!sound(a) || word_count(&a->members) == first) return DN_DEAD;
   qsort(words(&a->members) + first, word_count(&a->members) - first, sizeof first, ascending);
-  return number_state(a, first, accepts, free_run);
+  return number_state(a, first, fenced, accepts, free_run);
 }
 
 static void add_basics(dn_automaton *a) {
@@ -146,7 +152,7 @@ static void add_basics(dn_automaton *a) {
 uint32_t dn_automaton_start(dn_automaton *a, dn_rule rule) {
   add_basics(a);
   enter(a, rule, 0);
-  return settle(a);
+  return settle(a, 0);
 }
 
 void dn_automaton_free(dn_automaton *a) {
@@ -159,11 +165,16 @@ void dn_automaton_free(dn_automaton *a) {
 }
 
 uint32_t dn_state_after(dn_automaton *a, uint32_t state, uint32_t symbol) {
-  if (!sound(a)) return DN_DEAD;
+  if (!sound(a) || state == DN_DEAD) return DN_DEAD;
   const dn_state *from = dn_state_at(a, state);
+  const uint8_t *fence = (const uint8_t *)a->grammar->fence_text;
+  uint32_t fenced = fence ? fenced_size(a, state) : 0;
+  if (fence) fenced = symbol == fence[fenced] ? fenced + 1 : symbol == *fence;
+  bool at_fence = fence && !fence[fenced];
   for (uint32_t i = from->first; i < from->first + from->count; i++) {
     stack top = *stack_at(a, words(&a->members)[i]);
     const dn_node *node = dn_node_at(a->grammar, top.rule);
+    if (at_fence && top.rule != a->grammar->fence) continue;
     if (node->kind == DN_NODE_TEXT && (uint8_t)a->grammar->text.data[node->a + top.done] == symbol)
       defer(a, top.done + 1 < node->b ? push(a, top.rule, top.done + 1, top.rest) : top.rest);
     if ((node->kind == DN_NODE_BYTE && node->a <= symbol && symbol <= node->b) ||
@@ -171,15 +182,15 @@ uint32_t dn_state_after(dn_automaton *a, uint32_t state, uint32_t symbol) {
       defer(a, top.rest);
   }
   a->work += from->count / 4;
-  uint32_t next = settle(a);
+  uint32_t next = settle(a, at_fence ? 0 : fenced);
   if (symbol < 256) dn_state_at(a, state)->next[symbol] = next;
   return next;
 }
 
 void dn_state_allow_controls(const dn_automaton *a, uint32_t state, uint32_t *mask) {
-  key members = state_key(a, state);
-  for (size_t i = 0; i < members.count; i++) {
-    const dn_node *node = dn_node_at(a->grammar, stack_at(a, members.items[i])->rule);
+  const dn_state *at = dn_state_at(a, state);
+  for (uint32_t i = at->first; i < at->first + at->count; i++) {
+    const dn_node *node = dn_node_at(a->grammar, stack_at(a, words(&a->members)[i])->rule);
     if (node->kind == DN_NODE_TOKEN) mask[node->a / 32] |= 1U << node->a % 32;
   }
 }
@@ -187,9 +198,10 @@ void dn_state_allow_controls(const dn_automaton *a, uint32_t state, uint32_t *ma
 // A stack's number is above its rest's. So one pass down finds those in use, and one pass up copies them, leaving
 // their new numbers in `round`.
 uint32_t dn_automaton_forget(dn_automaton *a, uint32_t state) {
-  if (!sound(a)) return DN_DEAD;
+  if (!sound(a) || state == DN_DEAD) return DN_DEAD;
   dn_automaton old = *a;
   key members = state_key(&old, state);
+  members.count--;
   uint32_t in_use = old.round + 1;
   for (size_t i = 0; i < members.count; i++) stack_at(&old, members.items[i])->round = in_use;
   for (uint32_t i = old.stack_index.used; i; i--)
@@ -201,7 +213,8 @@ uint32_t dn_automaton_forget(dn_automaton *a, uint32_t state) {
     if (s->round == in_use) s->round = push(a, s->rule, s->done, stack_at(&old, s->rest)->round);
   for (size_t i = 0; i < members.count; i++)
     dn_buf_add(&a->members, &stack_at(&old, members.items[i])->round, sizeof(uint32_t));
-  state = number_state(a, 0, dn_state_at(&old, state)->accepts, dn_state_at(&old, state)->free_run);
+  state = number_state(a, 0, fenced_size(&old, state), dn_state_at(&old, state)->accepts,
+                       dn_state_at(&old, state)->free_run);
   dn_automaton_free(&old);
   return state;
 }

@@ -11,9 +11,9 @@ enum { DN_DEAD = 1 }; // the state with no stack. A failed automaton gives no ot
 
 typedef struct {
   uint32_t next[256];    // zero until it is known
-  uint32_t first, count; // in `members`
+  uint32_t first, count; // in `members`, where they are followed by how many bytes of the fence the text ends with
   bool accepts;
-  uint32_t free_run; // if not zero, a run of a JSON string's plain characters can follow just if it is no longer
+  uint32_t free_run; // if not zero, a run of a string's plain characters can follow just if it is no longer
   uint32_t mask;     // the caller's; starts as zero
 } dn_state;
 

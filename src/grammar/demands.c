@@ -57,6 +57,27 @@ static const char *const unenforced[] = {
     "$id",
 };
 
+static bool shallow(yyjson_val *json, int room) {
+  yyjson_arr_iter items = yyjson_arr_iter_with(json);
+  yyjson_obj_iter keys = yyjson_obj_iter_with(json);
+  for (yyjson_val *next; (next = yyjson_is_obj(json) ? yyjson_obj_iter_get_val(yyjson_obj_iter_next(&keys))
+                                                     : yyjson_arr_iter_next(&items));)
+    if (!room || !shallow(next, room - 1)) return false;
+  return true;
+}
+
+yyjson_doc *dn_read_schema(dn_grammar *g, dn_str text) {
+  if (text.size > DN_MAX_SCHEMA_BYTES)
+    return dn_refuse(g, "the schema has %zu bytes, past the limit of %d", text.size, DN_MAX_SCHEMA_BYTES), NULL;
+  yyjson_read_err fault;
+  yyjson_doc *doc = yyjson_read_opts((char *)text.data, text.size, YYJSON_READ_BIGNUM_AS_RAW, NULL, &fault);
+  dn_grammar_release(g, &(dn_buf){.failed = fault.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION});
+  if (!doc) return dn_refuse(g, "the schema is not JSON: %s at byte %zu", fault.msg, fault.pos), NULL;
+  if (shallow(yyjson_doc_get_root(doc), DN_MAX_SCHEMA_DEPTH)) return doc;
+  yyjson_doc_free(doc);
+  return dn_refuse(g, "the schema is nested more than %d deep", DN_MAX_SCHEMA_DEPTH), NULL;
+}
+
 unsigned dn_json_type_of(yyjson_val *value) {
   switch (yyjson_get_type(value)) {
   case YYJSON_TYPE_NULL: return DN_JSON_NULL;
@@ -94,15 +115,15 @@ static bool read_keywords(const dn_document *doc, dn_demands *d, yyjson_val *sch
   for (yyjson_val *key; (key = yyjson_obj_iter_next(&each));) {
     if (doc->g->failure.status) break;
     yyjson_val *value = yyjson_obj_iter_get_val(key);
-    bool harmless = (yyjson_equals_str(key, "$id") && schema == doc->root) ||
+    bool harmless = doc->lenient || (yyjson_equals_str(key, "$id") && schema == doc->root) ||
                     (yyjson_equals_str(key, "uniqueItems") && yyjson_is_false(value));
     for (size_t i = 0; i < DN_COUNT(unenforced) && !harmless; i++)
       if (yyjson_equals_str(key, unenforced[i]))
         dn_refuse(doc->g, "the schema keyword \"%s\" cannot be enforced", unenforced[i]);
     for (size_t i = 0; i < DN_COUNT(keywords); i++) {
       if (!yyjson_equals_str(key, keywords[i].name)) continue;
-      if (!(dn_json_type_of(value) & keywords[i].takes) ||
-          (keywords[i].takes == DN_JSON_INTEGER && yyjson_get_num(value) < 0))
+      bool negative = keywords[i].takes == DN_JSON_INTEGER && yyjson_get_num(value) < 0;
+      if (!doc->lenient && (negative || !(dn_json_type_of(value) & keywords[i].takes)))
         dn_refuse(doc->g, "the schema's \"%s\" has the wrong kind of value", keywords[i].name);
       if (value != yyjson_obj_get(schema, keywords[i].name))
         dn_refuse(doc->g, "the schema has \"%s\" twice in one object", keywords[i].name);
@@ -169,6 +190,16 @@ yyjson_val *dn_next_keyword(const dn_demands *d, const char *keyword, uint32_t *
   yyjson_val *value = NULL;
   while (!value && *at < d->count) value = yyjson_obj_get(d->schemas[(*at)++], keyword);
   return value;
+}
+
+yyjson_val *dn_next_branches(dn_demands *d, bool *exactly_one) {
+  for (uint32_t i = 0; i < 2 * d->count; i++) {
+    yyjson_val *list = d->branched >> i & 1 ? NULL : yyjson_obj_get(d->schemas[i / 2], i % 2 ? "oneOf" : "anyOf");
+    d->branched |= 1U << i;
+    *exactly_one = i % 2;
+    if (list) return list;
+  }
+  return NULL;
 }
 
 uint32_t dn_count_limit(const dn_demands *d, const char *keyword, bool upper) {

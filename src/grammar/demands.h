@@ -17,12 +17,16 @@ typedef enum {
   DN_JSON_ANY = 127,
 } dn_json_type;
 
-enum { DN_MAX_DEMANDS = 16 };
+enum { DN_MAX_DEMANDS = 16, DN_MAX_SCHEMA_BYTES = 1 << 20, DN_MAX_SCHEMA_DEPTH = 128 };
 
 typedef struct {
   dn_grammar *g;
   yyjson_val *root;
+  bool lenient; // keywords that cannot be enforced are let pass
 } dn_document;
+
+// Parses a schema within the limits on size and depth, or fails and returns NULL.
+yyjson_doc *dn_read_schema(dn_grammar *g, dn_str text);
 
 // Start it as {0}, which demands nothing. Its objects' keywords have been checked.
 typedef struct {
@@ -47,7 +51,14 @@ static inline yyjson_val *dn_keyword(const dn_demands *d, const char *keyword) {
   return dn_next_keyword(d, keyword, &(uint32_t){0});
 }
 
+// The list of an "anyOf" or "oneOf" of which no branch has been demanded, or NULL. It marks that list as branched.
+yyjson_val *dn_next_branches(dn_demands *d, bool *exactly_one);
+
 unsigned dn_json_type_of(yyjson_val *value);
+// Whoever writes "properties" without "type" means an object.
+static inline unsigned dn_written_types(const dn_demands *d) {
+  return (d->typed || !d->hinted ? DN_JSON_ANY : d->hinted) & ~d->forbidden;
+}
 
 // The tightest of the keywords for one end of a range: "minLength", ..., and the four for numbers.
 uint32_t dn_count_limit(const dn_demands *d, const char *keyword, bool upper);

@@ -54,7 +54,7 @@ void dn_grammar_start(dn_grammar *g) {
   *g = (dn_grammar){0};
   add(g, (dn_node){DN_NODE_NOTHING});
   add(g, (dn_node){DN_NODE_EMPTY});
-  g->character = dn_any_character(g);
+  dn_make_characters(g);
 }
 
 // Only a use ahead of a definition takes another pass. A rule that is missed by the last is merely never entered.

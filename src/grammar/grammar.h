@@ -25,7 +25,11 @@ typedef struct {
 
 typedef struct {
   dn_buf nodes, text;
-  dn_rule character; // any one of a JSON string
+  dn_rule character, raw_character; // any one of a JSON string, and of a string that has no escapes
+  // What ends the latter: a text or a token, or DN_NOTHING. No other rule can match `fence_text`, even in part with
+  // its neighbours. That text ends in '>', and has its first byte once.
+  dn_rule fence;
+  const char *fence_text;
   size_t work;
   dunlin_error failure;
 } dn_grammar;
@@ -62,10 +66,10 @@ void dn_define(dn_grammar *g, dn_rule declared, dn_rule definition);
 
 // ---- JSON ----
 
-// The inside of the JSON strings in which a regular expression finds a match.
-dn_rule dn_pattern(dn_grammar *g, dn_str pattern);
-// Makes `g->character`.
-dn_rule dn_any_character(dn_grammar *g);
+// The inside of the JSON strings, or of the `raw` ones, in which a regular expression finds a match.
+dn_rule dn_pattern(dn_grammar *g, dn_str pattern, bool raw);
+// Makes `g->character` and `g->raw_character`.
+void dn_make_characters(dn_grammar *g);
 
 typedef struct {
   double value; // infinite if there is none
@@ -73,5 +77,5 @@ typedef struct {
 } dn_bound;
 
 dn_rule dn_number(dn_grammar *g, dn_bound low, dn_bound high, bool fractions);
-// JSON values that this schema accepts: see docs/structured-output.md.
-dn_rule dn_schema(dn_grammar *g, dn_str schema);
+// Values that this schema accepts: see docs/structured-output.md. The grammar must have the notation's fence.
+dn_rule dn_schema(dn_grammar *g, dn_str schema, dunlin_notation notation);

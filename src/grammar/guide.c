@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "grammar/notation.h"
+
 enum { KEPT_STATES = 4096, KEPT_BYTES = 8 << 20 }; // past either, what was learned is forgotten
 enum { MAX_GAP = 4 };                              // blanks and newlines after the `after` token
 
@@ -42,6 +44,16 @@ static dn_rule fixed_text(dn_guide *guide, const dunlin_part *part) {
   return dn_sequence(g, &rules);
 }
 
+static dn_rule value(dn_guide *guide, const dunlin_part *part) {
+  dn_grammar *g = &guide->grammar;
+  if ((unsigned)part->notation > DUNLIN_NOTATION_XML)
+    return dn_refuse(g, "a part of a constraint has no known notation");
+  const char *fence = dn_fence_of(part->notation);
+  if (fence && !g->fence_text) g->fence = fixed_text(guide, &(dunlin_part){g->fence_text = fence, .control = true});
+  if (fence && strcmp(fence, g->fence_text) != 0) return dn_refuse(g, "a constraint has both Gemma's notation and XML");
+  return dn_schema(g, dn_str_of(part->schema), part->notation);
+}
+
 static dn_rule form(dn_guide *guide, const dunlin_form *f) {
   dn_grammar *g = &guide->grammar;
   dn_buf rules = {0};
@@ -49,7 +61,7 @@ static dn_rule form(dn_guide *guide, const dunlin_form *f) {
     const dunlin_part *part = &f->parts[i];
     dn_rule rule = !part->text == !part->schema ? dn_refuse(g, "a part of a constraint needs either a text or a schema")
                    : part->text                 ? fixed_text(guide, part)
-                                                : dn_schema(g, dn_str_of(part->schema));
+                                                : value(guide, part);
     dn_buf_add(&rules, &rule, sizeof rule);
   }
   return dn_sequence(g, &rules);
@@ -58,7 +70,7 @@ static dn_rule form(dn_guide *guide, const dunlin_form *f) {
 static dn_rule reply(dn_guide *guide, const dunlin_constraint *c) {
   dn_grammar *g = &guide->grammar;
   if (c->schema && c->form_count) return dn_refuse(g, "a constraint has both a schema and forms");
-  dn_rule rule = c->schema ? dn_schema(g, dn_str_of(c->schema)) : DN_NOTHING;
+  dn_rule rule = c->schema ? dn_schema(g, dn_str_of(c->schema), DUNLIN_NOTATION_JSON) : DN_NOTHING;
   for (size_t i = 0; i < c->form_count; i++) rule = dn_either(g, rule, form(guide, &c->forms[i]));
   if (c->separator) rule = dn_then(g, rule, dn_repeat(g, dn_then(g, dn_text(g, c->separator), rule), 0, DN_UNBOUNDED));
   if (!c->after) return rule;

@@ -27,7 +27,7 @@ static uint8_t plain_length(dn_str bytes) {
     int32_t code;
     utf8proc_ssize_t size =
         utf8proc_iterate((const uint8_t *)bytes.data + at, (utf8proc_ssize_t)(bytes.size - at), &code);
-    if (size <= 0 || code < ' ' || code == '"' || code == '\\') return 0;
+    if (size <= 0 || code < ' ' || code == '"' || code == '\\' || code == '>') return 0;
     at += (size_t)size;
   }
   return length;

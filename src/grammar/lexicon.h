@@ -1,7 +1,7 @@
 // A vocabulary, arranged for finding every token that an automaton can take next. It is read-only once made.
 //
-// Most tokens are *plain*: whole characters that a JSON string holds as they are. Inside a string only their length
-// matters, so there just the few others need a walk.
+// Most tokens are *plain*: whole characters that any string holds as they are, and that end no fence. Inside a string
+// only their length matters, so there just the few others need a walk.
 #pragma once
 
 #include "grammar/automaton.h"

@@ -51,8 +51,9 @@ static int64_t least_above(dn_bound bound, double scale) {
 
 dn_rule dn_number(dn_grammar *g, dn_bound low, dn_bound high, bool fractions) {
   if (isinf(low.value) && isinf(high.value))
-    return dn_pattern(g, dn_str_of(fractions ? "^-?(0|[1-9]\\d{0,17})(\\.\\d{1,17})?([eE][-+]?\\d\\d?)?$"
-                                             : "^-?(0|[1-9]\\d{0,17})$"));
+    return dn_pattern(
+        g, dn_str_of(fractions ? "^-?(0|[1-9]\\d{0,17})(\\.\\d{1,17})?([eE][-+]?\\d\\d?)?$" : "^-?(0|[1-9]\\d{0,17})$"),
+        false);
   writer w = {g, 0, dn_text(g, "."), {DN_EMPTY}};
   dn_rule positive = DN_NOTHING, negative = DN_NOTHING;
   for (; w.decimals <= (fractions ? MAX_DECIMALS : 0); w.decimals++) {

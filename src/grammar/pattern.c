@@ -1,4 +1,4 @@
-// Regular expressions (ECMA-262, as JSON Schema asks) as rules for the inside of a JSON string. A regex library can
+// Regular expressions (ECMA-262, as JSON Schema asks) as rules for the inside of a string. A regex library can
 // only test a whole text, while a mask needs to know what may come next.
 #include <ctype.h>
 #include <stdlib.h>
@@ -22,6 +22,7 @@ typedef struct {
   dn_grammar *g;
   dn_str pattern;
   const char *at, *end;
+  bool raw;
 } parser;
 
 // ---- Sets of characters ----
@@ -58,6 +59,13 @@ static dn_rule json_range(dn_grammar *g, range r) {
   return escapes == DN_NOTHING ? rule : dn_either(g, rule, dn_then(g, dn_text(g, "\\"), escapes));
 }
 
+static dn_rule raw_range(dn_grammar *g, range r) {
+  dn_rule rule = utf8_range(g, DN_MAX(r.low, ' '), r.high);
+  for (const char *c = "\t\n\r"; *c; c++)
+    if (r.low <= *c && *c <= r.high) rule = dn_either(g, rule, dn_byte(g, (uint8_t)*c, (uint8_t)*c));
+  return rule == DN_NOTHING && r.low < ' ' ? utf8_range(g, r.low, r.low) : rule;
+}
+
 static int by_low(const void *a, const void *b) { return ((const range *)a)->low - ((const range *)b)->low; }
 
 static set complement(set s) {
@@ -72,9 +80,10 @@ static set complement(set s) {
   return rest;
 }
 
-static dn_rule one_of(dn_grammar *g, set s) {
+static dn_rule one_of(const parser *p, set s) {
   dn_rule rule = DN_NOTHING;
-  for (size_t i = 0; i < s.count; i++) rule = dn_either(g, rule, json_range(g, s.ranges[i]));
+  for (size_t i = 0; i < s.count; i++)
+    rule = dn_either(p->g, rule, (p->raw ? raw_range : json_range)(p->g, s.ranges[i]));
   return rule;
 }
 
@@ -146,14 +155,14 @@ static dn_rule class(parser *p) {
     if (r.high < r.low) return refuse(p, "a bad range");
     add(p, &s, r);
   }
-  return one_of(p->g, negated ? complement(s) : s);
+  return one_of(p, negated ? complement(s) : s);
 }
 
 static dn_rule alternatives(parser *p, int depth);
 
 static dn_rule atom(parser *p, int depth) {
   if (eat(p, "[")) return class(p);
-  if (eat(p, ".")) return one_of(p->g, complement((set){{{0, '\b'}, {'\n', 0x1f}, {0x2028, 0x2029}}, 3}));
+  if (eat(p, ".")) return one_of(p, complement((set){{{0, '\b'}, {'\n', 0x1f}, {0x2028, 0x2029}}, 3}));
   if (sees(p, "^$")) return refuse(p, "an anchor that is not at an end");
   if (sees(p, "*+?{")) return refuse(p, "a count of nothing");
   if (eat(p, "(")) {
@@ -164,7 +173,8 @@ static dn_rule atom(parser *p, int depth) {
   }
   set s = {0};
   int32_t code = character(p, &s, false);
-  return code == NO_CODE ? one_of(p->g, s) : json_range(p->g, (range){code, code});
+  if (code != NO_CODE) add(p, &s, (range){code, code});
+  return one_of(p, s);
 }
 
 static uint32_t count(parser *p) {
@@ -191,7 +201,7 @@ static dn_rule counted(parser *p, dn_rule rule) {
 // At the top, anything may lie beyond an end that has no anchor.
 static dn_rule alternatives(parser *p, int depth) {
   dn_grammar *g = p->g;
-  dn_rule any = DN_NOTHING;
+  dn_rule any = DN_NOTHING, other = p->raw ? g->raw_character : g->character;
   do {
     dn_buf rules = {0};
     bool open_start = !depth && !eat(p, "^"), open_end = !depth;
@@ -201,21 +211,22 @@ static dn_rule alternatives(parser *p, int depth) {
       else
         dn_buf_add(&rules, &(dn_rule){counted(p, atom(p, depth))}, sizeof(dn_rule));
     }
-    dn_rule before = dn_repeat(g, g->character, 0, open_start ? DN_UNBOUNDED : 0);
-    dn_rule after = dn_repeat(g, g->character, 0, open_end ? DN_UNBOUNDED : 0);
+    dn_rule before = dn_repeat(g, other, 0, open_start ? DN_UNBOUNDED : 0);
+    dn_rule after = dn_repeat(g, other, 0, open_end ? DN_UNBOUNDED : 0);
     any = dn_either(g, any, dn_then3(g, before, dn_sequence(g, &rules), after));
   } while (eat(p, "|"));
   return any;
 }
 
-dn_rule dn_pattern(dn_grammar *g, dn_str pattern) {
-  parser p = {g, pattern, pattern.data, pattern.data + pattern.size};
+dn_rule dn_pattern(dn_grammar *g, dn_str pattern, bool raw) {
+  parser p = {g, pattern, pattern.data, pattern.data + pattern.size, raw};
   dn_rule rule = alternatives(&p, 0);
   return p.at == p.end ? rule : refuse(&p, "a stray parenthesis");
 }
 
 // No escape gives half of a surrogate pair, so each of these is one code point.
-dn_rule dn_any_character(dn_grammar *g) {
-  dn_rule escape = dn_pattern(g, dn_str_of("^/$|^u([0-9a-cA-CefEF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}$"));
-  return dn_either(g, json_range(g, (range){0, LAST_CODE}), dn_then(g, dn_text(g, "\\"), escape));
+void dn_make_characters(dn_grammar *g) {
+  dn_rule escape = dn_pattern(g, dn_str_of("^/$|^u([0-9a-cA-CefEF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}$"), false);
+  g->character = dn_either(g, json_range(g, (range){0, LAST_CODE}), dn_then(g, dn_text(g, "\\"), escape));
+  g->raw_character = raw_range(g, (range){0, LAST_CODE});
 }

@@ -13,8 +13,8 @@ static size_t find_stop(const dn_order *order, const dn_buf *text, size_t from) 
 }
 
 static bool may_start_stop(const dn_order *order, const char *text, size_t size) {
-  for (const dn_str *stop = order->stops; stop < order->stops + order->stop_count; stop++)
-    if (size < stop->size && memcmp(text, stop->data, size) == 0) return true;
+  for (size_t i = 0; i < order->stop_count; i++)
+    if (size < order->stops[i].size && memcmp(text, order->stops[i].data, size) == 0) return true;
   return false;
 }
 
@@ -45,15 +45,14 @@ static bool watch_for_call(dn_choice *choice, uint32_t token) {
   return true;
 }
 
-bool dn_choice_add(dn_choice *choice, const dn_order *order, const dunlin_event *event, dn_str control) {
+bool dn_choice_add(dn_choice *choice, const dn_order *order, const dunlin_event *event, dn_str token) {
   dn_parser *parser = &choice->parser;
   dn_buf *content = &parser->content;
   dunlin_finish finish = event->finish;
   size_t before = content->size;
   if (!choice->tokens++) choice->cached = event->cached;
   if (order->endpoint == DUNLIN_CHAT_COMPLETIONS) {
-    bool marker = !event->size && !finish && dn_parser_wants(parser, control);
-    dn_parser_add(parser, marker ? control : (dn_str){event->text, event->size});
+    dn_parser_add(parser, (dn_str){event->text, event->size}, finish ? dn_str_of("") : token);
     if (order->strict_calls.form_count && choice->phase == DN_FREE && !finish && !watch_for_call(choice, event->token))
       return false;
     // A constraint ends its own reply. Without one, the model would go on to a second call.

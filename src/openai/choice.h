@@ -32,8 +32,8 @@ typedef struct {
   } sent;
 } dn_choice;
 
-// `control` is the text of the event's token. False: out of memory.
-bool dn_choice_add(dn_choice *choice, const dn_order *order, const dunlin_event *event, dn_str control);
+// `token` is the bytes of the event's token. False: out of memory.
+bool dn_choice_add(dn_choice *choice, const dn_order *order, const dunlin_event *event, dn_str token);
 // How many of its scored tokens are certain to be part of the reply.
 size_t dn_choice_settled_scores(const dn_choice *choice);
 void dn_choice_free(dn_choice *choice);

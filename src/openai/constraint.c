@@ -82,24 +82,6 @@ static tool_mode read_choice(reader *r, const dn_field *choice) {
   return dn_one_of(&mode, (const char *[]){"auto", "required", NULL}) ? REQUIRED : AUTO;
 }
 
-// Drops the tools that may not be called, and tells the parser of the rest.
-static void keep_allowed(reader *r) {
-  dn_str *names = dn_order_alloc(r->order, r->fault, r->count, sizeof *names);
-  size_t count = 0;
-  for (const tool *t = r->tools; names && t < r->tools + r->count; t++) {
-    if (!t->allowed) continue;
-    names[count] = (dn_str){dn_arena_copy(&r->order->arena, t->name.data, t->name.size), t->name.size};
-    if (!names[count].data) dn_lack_memory(r->fault);
-    r->any_strict |= t->strict;
-    r->tools[count++] = *t;
-  }
-  r->count = count;
-  if (count)
-    r->order->syntax = (dn_reply_syntax){NULL, dn_tool_format_of(r->order->model->chat_template), names, count};
-}
-
-// ---- Forms ----
-
 static const char *arguments_schema(reader *r, yyjson_val *parameters) {
   if (!yyjson_obj_size(parameters)) return "{\"type\":\"object\",\"properties\":{},\"additionalProperties\":false}";
   dn_buf text = {0};
@@ -111,25 +93,53 @@ static const char *arguments_schema(reader *r, yyjson_val *parameters) {
   return dn_order_keep(r->order, r->fault, &text);
 }
 
+// Drops the tools that may not be called, and tells the parser of the rest.
+static void keep_allowed(reader *r, tool_mode mode) {
+  dn_reply_syntax *syntax = &r->order->syntax;
+  dn_tool *kept = dn_order_alloc(r->order, r->fault, r->count, sizeof *kept);
+  for (size_t i = 0; kept && mode != NONE && i < r->count; i++) {
+    const tool *t = &r->tools[i];
+    if (!t->allowed) continue;
+    const char *name = dn_arena_copy(&r->order->arena, t->name.data, t->name.size);
+    const char *schema = arguments_schema(r, t->parameters);
+    if (!name) dn_lack_memory(r->fault);
+    if (!name || !schema) break;
+    kept[syntax->tool_count] = (dn_tool){dn_str_of(name), dn_str_of(schema)};
+    r->any_strict |= t->strict;
+    r->tools[syntax->tool_count++] = *t;
+  }
+  syntax->tools = kept;
+  r->count = syntax->tool_count;
+  const dn_tool_format *format = dn_tool_format_of(r->order->model->chat_template);
+  syntax->format = r->count ? format : NULL;
+  syntax->channels = format->channels;
+}
+
+// ---- Forms ----
+
 // A form for each tool, and one for `schema` unless it is NULL. Unless `all`, only a strict tool's parameters count.
-static dunlin_constraint call_forms(reader *r, const char *schema, bool all) {
+static dunlin_constraint forms_of(reader *r, const char *schema, bool all) {
   enum { PARTS = 3 };
   dn_order *order = r->order;
-  const dn_tool_format *format = order->syntax.format;
+  const dn_reply_syntax *syntax = &order->syntax;
+  const dn_tool_format *format = syntax->format;
   dunlin_form *forms = dn_order_alloc(order, r->fault, r->count + 1, sizeof *forms);
   dunlin_part *parts = dn_order_alloc(order, r->fault, r->count + 1, PARTS * sizeof *parts);
   if (!forms || !parts) return (dunlin_constraint){0};
+  const char *start = syntax->channels && syntax->constrained ? DN_NEXT_MESSAGE : "";
   for (size_t i = 0; i < r->count; i++, parts += PARTS) {
-    const tool *t = &r->tools[i];
+    const dn_tool *t = &syntax->tools[i];
     dn_buf head = {0};
-    dn_buf_printf(&head, "%s%s%s", format->before_name, t->name.data, format->before_arguments);
+    dn_buf_printf(&head, "%s%s%s%s", start, format->before_name, t->name.data, format->before_arguments);
     parts[0] = (dunlin_part){dn_order_keep(order, r->fault, &head), .control = true};
-    parts[1] = (dunlin_part){.schema = all || t->strict ? arguments_schema(r, t->parameters) : ANY_OBJECT};
+    parts[1] =
+        (dunlin_part){.schema = all || r->tools[i].strict ? t->schema.data : ANY_OBJECT, .notation = format->notation};
     parts[2] = (dunlin_part){format->after_arguments, .control = true};
     forms[i] = (dunlin_form){parts, *format->after_arguments ? PARTS : PARTS - 1};
   }
-  parts->schema = schema;
-  forms[r->count] = (dunlin_form){parts, 1};
+  parts[0] = (dunlin_part){DN_NEXT_MESSAGE DN_FINAL_CHANNEL, .control = true};
+  parts[1].schema = schema;
+  forms[r->count] = syntax->channels ? (dunlin_form){parts, 2} : (dunlin_form){parts + 1, 1};
   return (dunlin_constraint){NULL, forms, r->count + !!schema, schema || order->single_call ? NULL : format->separator};
 }
 
@@ -159,21 +169,23 @@ yyjson_val *dn_read_constraint(dn_order *order, const dn_field *body) {
     order->single_call = !dn_get_flag(body, "parallel_tool_calls", true);
     read_tools(&r, &tools);
     mode = read_choice(&r, &choice);
+    keep_allowed(&r, mode);
   }
-  if (mode != NONE) keep_allowed(&r);
   bool calls = order->syntax.format;
   if (mode == REQUIRED && !calls) dn_reject(&choice, "requires a call, but there is no tool to call");
   const char *schema = read_response_format(&r, &format);
   if (r.fault->err.status) return NULL;
 
+  order->syntax.constrained = mode == REQUIRED || schema;
   if (mode == REQUIRED) {
-    order->options.constraint = call_forms(&r, NULL, true);
+    order->options.constraint = forms_of(&r, NULL, true);
     order->constraint_field = "tools";
   } else if (schema) {
-    order->options.constraint = calls ? call_forms(&r, schema, false) : (dunlin_constraint){schema};
+    order->options.constraint =
+        calls || order->syntax.channels ? forms_of(&r, schema, false) : (dunlin_constraint){schema};
     order->constraint_field = "response_format";
   } else if (r.any_strict) {
-    order->strict_calls = call_forms(&r, NULL, false);
+    order->strict_calls = forms_of(&r, NULL, false);
   }
   if (order->constraint_field) {
     order->stop_count = 0; // a stop string would cut the JSON short, and call that finished

@@ -1,6 +1,7 @@
 // A chat request's messages, through the model's template, to its prompt.
 #include "chat/chat.h"
 #include "openai/order.h"
+#include "text/strings.h"
 
 static void check_content(const dn_field *content) {
   if (content->value && !yyjson_is_str(content->value) && !yyjson_is_arr(content->value))
@@ -40,20 +41,25 @@ static void check_messages(const dn_field *messages) {
 void dn_read_conversation(dn_order *order, const dn_field *body, yyjson_val *tools, dunlin_tokens *prompt) {
   const dunlin_model *model = order->model;
   dn_field messages = dn_get(body, "messages"), more = dn_get(body, "chat_template_kwargs");
+  dn_field effort = dn_get(body, "reasoning_effort");
   check_messages(&messages);
+  dn_has(&effort, YYJSON_TYPE_STR);
   dn_has(&more, YYJSON_TYPE_OBJ);
   if (!model->tokenizer) dn_blame(&messages, &model->no_tokenizer);
   if (!model->chat_template.size) dn_reject(&messages, "need a chat template, and the model has none: use completions");
   if (body->fault->err.status) return;
 
   dn_chat_template chat = dn_chat_template_for(model->chat_template, model->tokenizer, order->now);
+  dn_reply_syntax *syntax = &order->syntax;
   dn_chat_text text = {0};
   dunlin_error err;
-  if (dn_chat_render_request(&chat, messages.value, tools, more.value, &text, &err) &&
-      dn_text_may_fit(order, text.text.size, &err) && dn_chat_encode(&text, model->tokenizer, prompt, &err))
-    order->syntax.thought = dn_thought_opened_by((dn_str){text.text.data, text.text.size});
-  else
+  bool ok =
+      dn_chat_render_request(&chat, &(dn_chat_request){messages.value, tools, effort.value, more.value}, &text, &err);
+  syntax->thought = dn_thought_opened_by(dn_buf_text(&text.text));
+  if (syntax->channels && syntax->constrained) dn_put(&text.text, (syntax->thought = &dn_analysis_channel)->open);
+  if (!ok || !dn_text_may_fit(order, text.text.size, &err) || !dn_chat_encode(&text, model->tokenizer, prompt, &err))
     dn_blame(&messages, &err);
+  if (text.text.failed) dn_lack_memory(body->fault);
   dn_chat_text_free(&text);
-  if (order->syntax.thought && order->constraint_field) order->options.constraint.after = order->syntax.thought->close;
+  if (syntax->thought && syntax->constrained) order->options.constraint.after = syntax->thought->close;
 }

@@ -1,38 +1,18 @@
 #include "openai/parser.h"
 
-#include <string.h>
+#include "text/strings.h"
 
 // No marker, here or among the tool formats, holds its own first byte twice. So where a match fails, only the latest
 // byte can start another.
-static const dn_thought_markers thoughts[] = {{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}};
+static const dn_thought_markers thoughts[] = {
+    {"<think>", "</think>"}, {"[THINK]", "[/THINK]"}, {"<|channel>thought", "<channel|>", "<|channel>"}};
 
 enum { MAX_BARE_NAME = 256 }; // bytes from the opening marker to the arguments
 
-static bool among(char c, const char *set) { return c && strchr(set, c); }
-static bool is_space(char c) { return among(c, " \t\r\n"); }
-
-static bool ends_with(dn_str text, const char *end) {
-  size_t size = strlen(end);
-  return text.size >= size && memcmp(text.data + text.size - size, end, size) == 0;
-}
-
-static dn_str trimmed(dn_str text) {
-  while (text.size && is_space(text.data[text.size - 1])) text.size--;
-  return text;
-}
-
 const dn_thought_markers *dn_thought_opened_by(dn_str prompt) {
   for (size_t i = 0; i < DN_COUNT(thoughts); i++)
-    if (ends_with(trimmed(prompt), thoughts[i].open)) return &thoughts[i];
+    if (dn_has_suffix(dn_trimmed(prompt), thoughts[i].open)) return &thoughts[i];
   return NULL;
-}
-
-bool dn_parser_wants(const dn_parser *p, dn_str control) {
-  const dn_tool_format *f = p->syntax->format;
-  for (size_t i = 0; i < DN_COUNT(thoughts); i++)
-    if (dn_str_is(control, thoughts[i].open) || dn_str_is(control, thoughts[i].close)) return true;
-  return f && (dn_str_is(control, f->open) || (f->close && dn_str_is(control, f->close)) ||
-               (f->bare_name && (dn_str_is(control, f->before_arguments) || dn_str_is(control, "[CALL_ID]"))));
 }
 
 // ---- What is held ----
@@ -48,7 +28,7 @@ static void drop(dn_parser *p, dn_parser_state next) {
 // It was only text.
 static void release(dn_parser *p) {
   size_t start = 0;
-  while (p->trim && start < p->held.size && is_space(p->held.data[start])) start++;
+  while (p->trim && start < p->held.size && dn_is_blank(p->held.data[start])) start++;
   bool thinking = p->state == DN_IN_THOUGHT, empty = start == p->held.size;
   if (!empty) dn_buf_add(thinking ? &p->reasoning : &p->content, p->held.data + start, p->held.size - start);
   bool trim = p->trim && empty;
@@ -66,12 +46,13 @@ static void release_and_retry(dn_parser *p, char latest) {
 
 // ---- Calls ----
 
-static bool begin_call(dn_parser *p, dn_str name, dn_str arguments, dn_parser_state next) {
+bool dn_parser_begin_call(dn_parser *p, dn_str name, dn_str arguments, dn_parser_state next) {
   for (size_t i = 0; i < p->syntax->tool_count; i++) {
-    if (!dn_str_equal(name, p->syntax->tools[i])) continue;
-    dn_tool_call call = {p->syntax->tools[i], {p->arguments.size, p->arguments.size + arguments.size}};
+    if (!dn_str_equal(name, p->syntax->tools[i].name)) continue;
+    dn_tool_call call = {&p->syntax->tools[i], {p->arguments.size, p->arguments.size + arguments.size}};
     dn_buf_add(&p->arguments, arguments.data, arguments.size);
     dn_buf_add(&p->calls, &call, sizeof call);
+    if (p->calls.failed) return false;
     drop(p, next);
     return true;
   }
@@ -96,8 +77,8 @@ static bool read_call(dn_parser *p, bool open) {
     dn_buf_add(&json, yyjson_get_str(arguments), yyjson_get_len(arguments));
   else if (yyjson_obj_size(call) == 1)
     dn_put(&json, "{}");
-  bool ok = open ? yyjson_is_obj(arguments) && begin_call(p, name, dn_str_of("{"), DN_IN_ARGUMENTS)
-                 : json.size && begin_call(p, name, (dn_str){json.data, json.size}, DN_AFTER_CALL);
+  bool ok = open ? yyjson_is_obj(arguments) && dn_parser_begin_call(p, name, dn_str_of("{"), DN_IN_ARGUMENTS)
+                 : json.size && dn_parser_begin_call(p, name, (dn_str){json.data, json.size}, DN_AFTER_CALL);
   p->held.failed |= json.failed;
   dn_buf_free(&json);
   yyjson_doc_free(doc);
@@ -107,7 +88,7 @@ static bool read_call(dn_parser *p, bool open) {
 static void begin_object(dn_parser *p) {
   p->state = DN_IN_OBJECT;
   p->scan = (dn_json_scan){.depth = 1};
-  p->tried = false;
+  p->tried = p->bare = false;
 }
 
 static void in_object(dn_parser *p, char c) {
@@ -117,33 +98,51 @@ static void in_object(dn_parser *p, char c) {
 }
 
 static void in_call(dn_parser *p, char c) {
-  bool bare = p->syntax->format->bare_name;
-  dn_json_step(&p->scan, c);
-  if (p->state == DN_IN_ARGUMENTS) {
-    dn_buf_add(&p->arguments, &c, 1);
-    ((dn_tool_call *)p->calls.data)[dn_call_count(p) - 1].arguments.end = p->arguments.size;
-    if (p->scan.depth == !bare) p->state = DN_IN_CALL_END;
+  dunlin_notation notation = p->bare ? p->syntax->format->notation : DUNLIN_NOTATION_JSON;
+  if (notation != DUNLIN_NOTATION_JSON) {
+    if (dn_arguments_add(&p->converter, c, &p->arguments)) p->state = DN_AFTER_CALL;
+  } else {
+    dn_json_step(&p->scan, c);
+    if (p->state == DN_IN_ARGUMENTS) dn_buf_add(&p->arguments, &c, 1);
+    if (p->scan.depth == !p->bare) p->state = DN_IN_CALL_END;
+    if (!p->scan.depth) p->state = p->bare ? DN_IN_CONTENT : DN_AFTER_CALL;
   }
-  if (!p->scan.depth) p->state = bare ? DN_IN_CONTENT : DN_AFTER_CALL;
+  dn_last_call(p)->arguments.end = p->arguments.size;
 }
 
-// NAME[ARGS]{ or NAME[CALL_ID]ID[ARGS]{
-static void in_bare_name(dn_parser *p, char c) {
-  dn_str text = tail(p);
-  if (c != '{' && text.size < MAX_BARE_NAME && (unsigned char)c < 0x80) return;
-  p->scan = (dn_json_scan){.depth = 1};
-  if (c != '{' || !ends_with(trimmed((dn_str){text.data, text.size - 1}), p->syntax->format->before_arguments) ||
-      !begin_call(p, (dn_str){text.data, strcspn(text.data, "[")}, dn_str_of("{"), DN_IN_ARGUMENTS))
+// NAME[ARGS]{, NAME[CALL_ID]ID[ARGS]{, call:NAME{, <function=NAME> or NAME(
+static void in_name(dn_parser *p, char c) {
+  const dn_tool_format *f = p->syntax->format;
+  dn_str name = tail(p);
+  bool whole = c == dn_arguments_opener(f->notation);
+  if (!whole && name.size < MAX_BARE_NAME && (unsigned char)c < 0x80) return;
+  name = dn_trimmed((dn_str){name.data, name.size - 1});
+  const char *prefix = dn_trimmed(dn_str_of(f->before_name + strlen(f->open))).data;
+  if (dn_has_prefix(name, prefix)) name = dn_str_from(name, strlen(prefix));
+  if (f->notation == DUNLIN_NOTATION_JSON) {
+    whole &= dn_has_suffix(name, f->before_arguments);
+    name.size = strcspn(name.data, "[");
+  }
+  if (!whole || !dn_parser_begin_call(p, name, dn_str_of("{"), DN_IN_ARGUMENTS)) {
     release(p);
+    return;
+  }
+  p->bare = true;
+  p->scan = (dn_json_scan){.depth = 1};
+  dn_arguments_start(&p->converter, f->notation, dn_last_call(p)->tool->schema);
 }
 
-// Calls may stand in a JSON list, in any format.
+// Calls may stand in a list, and be JSON objects, in any format.
 static void around_call(dn_parser *p, char c) {
-  if (is_space(c) || among(c, p->state == DN_BEFORE_CALL ? "[" : ",;]")) {
+  bool first = p->state == DN_BEFORE_CALL;
+  if (dn_is_blank(c) || dn_among(c, first ? "[" : ",;]")) {
     p->lead++;
   } else if (c == '{') {
     begin_object(p);
-  } else if (p->state == DN_BEFORE_CALL) {
+  } else if (p->syntax->format->bare_name &&
+             (first || dn_has_suffix(dn_trimmed((dn_str){p->held.data, p->lead}), ","))) {
+    p->state = DN_IN_NAME;
+  } else if (first) {
     release_and_retry(p, c);
   } else {
     drop(p, DN_IN_CONTENT);
@@ -179,7 +178,7 @@ static bool at_marker(dn_parser *p) {
     if (whole) drop(p, DN_IN_CONTENT);
     return true;
   }
-  if (thinking || !f) return false;
+  if (thinking || !f || (p->syntax->constrained && p->content.size)) return false;
   if (f->unmarked && !p->content.size && dn_str_is(tail(p), "{")) return begin_object(p), true;
   if (!starts(p, f->open, &whole)) return false;
   if (whole) p->state = DN_BEFORE_CALL, p->lead = p->held.size;
@@ -188,7 +187,7 @@ static bool at_marker(dn_parser *p) {
 
 static void in_text(dn_parser *p, char c) {
   size_t size = tail(p).size;
-  if (size == 1 && is_space(c) && (p->state != DN_IN_CONTENT || p->syntax->format))
+  if (size == 1 && dn_is_blank(c) && (p->state != DN_IN_CONTENT || p->syntax->format))
     p->lead++;
   else if ((p->state == DN_AT_START && at_thought(p)) || at_marker(p))
     return;
@@ -207,27 +206,63 @@ static void step(dn_parser *p, char c) {
   if (p->held.failed) return;
   if (p->state == DN_IN_OBJECT)
     in_object(p, c);
-  else if (p->state == DN_BEFORE_CALL && p->syntax->format->bare_name)
-    in_bare_name(p, c);
+  else if (p->state == DN_IN_NAME)
+    in_name(p, c);
   else if (p->state == DN_BEFORE_CALL || p->state == DN_AFTER_CALL)
     around_call(p, c);
   else
     in_text(p, c);
 }
 
-void dn_parser_add(dn_parser *p, dn_str text) {
-  if (p->state == DN_AT_START && p->syntax->thought) {
-    p->thought = p->syntax->thought;
+// ---- Tokens ----
+
+// Whether the text of a control token is a marker, or part of one.
+static bool is_marker(const dn_parser *p, dn_str control) {
+  const dn_tool_format *f = p->syntax->format;
+  if (p->state == DN_IN_THOUGHT) return dn_str_is(control, p->thought->close);
+  for (size_t i = 0; i < DN_COUNT(thoughts) && p->state == DN_AT_START; i++)
+    if (dn_str_is(control, thoughts[i].token ? thoughts[i].token : thoughts[i].open)) return true;
+  if (!f) return false;
+  const char *markers[] = {f->open, f->close, f->before_arguments, "[CALL_ID]", dn_fence_of(f->notation)};
+  for (size_t i = 0; i < DN_COUNT(markers); i++)
+    if (markers[i] && dn_str_is(control, markers[i])) return true;
+  return false;
+}
+
+// Gemma 4 may think again after some text, and may open a call without closing its thought.
+static void follow_loose_thoughts(dn_parser *p, dn_str token) {
+  const dn_tool_format *f = p->syntax->format;
+  if (p->state == DN_IN_THOUGHT && p->thought->token && f && dn_str_is(token, f->open)) drop(p, DN_IN_CONTENT);
+  for (size_t i = 0; i < DN_COUNT(thoughts) && p->state == DN_IN_CONTENT; i++)
+    if (thoughts[i].token && dn_str_is(token, thoughts[i].token)) release(p), p->state = DN_AT_START;
+}
+
+void dn_parser_add(dn_parser *p, dn_str text, dn_str token) {
+  if (!p->begun && (p->thought = p->syntax->thought))
     drop(p, DN_IN_THOUGHT);
+  else if (!p->begun && p->syntax->channels)
+    p->state = DN_IN_HEADER;
+  p->begun = true;
+  if (p->syntax->channels) {
+    dn_channels_add(p, text, token);
+    return;
   }
+  if (!p->syntax->constrained) follow_loose_thoughts(p, token);
+  if (!text.size && is_marker(p, token)) text = token;
   for (size_t i = 0; i < text.size && !dn_parser_failed(p); i++) step(p, text.data[i]);
 }
 
 void dn_parser_end(dn_parser *p) {
-  if (p->state != DN_AFTER_CALL) release(p);
+  if (p->syntax->channels)
+    dn_channels_end(p);
+  else if (p->state != DN_AFTER_CALL)
+    release(p);
 }
 
-bool dn_parser_at_rest(const dn_parser *p) { return p->state < DN_BEFORE_CALL && p->lead == p->held.size; }
+bool dn_parser_at_rest(const dn_parser *p) {
+  if (p->state == DN_IN_HEADER) return dn_str_is(dn_buf_text(&p->held), "assistant"); // where a reply starts
+  return p->state < DN_BEFORE_CALL && p->lead == p->held.size;
+}
 
 bool dn_parser_take_back_call(dn_parser *p) {
   // An object with no marker before it may be a plain answer, until it has shown a tool's name.
@@ -249,4 +284,5 @@ void dn_parser_free(dn_parser *p) {
   dn_buf_free(&p->arguments);
   dn_buf_free(&p->calls);
   dn_buf_free(&p->held);
+  dn_arguments_free(&p->converter);
 }

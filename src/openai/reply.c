@@ -105,7 +105,7 @@ static void write_calls(const dn_reply *reply, dn_choice *choice, dn_buf *out) {
       dn_put_string(out, "\"function\":{\"arguments\":", arguments);
     } else {
       write_call_id(reply->nonce, (size_t)(choice - reply->choices), i, out);
-      dn_put_string(out, ",\"type\":\"function\",\"function\":{\"name\":", calls[i].name);
+      dn_put_string(out, ",\"type\":\"function\",\"function\":{\"name\":", calls[i].tool->name);
       dn_put_string(out, ",\"arguments\":", arguments);
     }
     dn_put(out, "}},");
@@ -114,10 +114,14 @@ static void write_calls(const dn_reply *reply, dn_choice *choice, dn_buf *out) {
   dn_put_end(out, "],");
 }
 
+static bool has_news_of_calls(const dn_choice *choice) {
+  return choice->sent.calls < dn_call_count(&choice->parser) || choice->sent.arguments < choice->parser.arguments.size;
+}
+
 // A whole message is the first and only delta.
 static void write_message(const dn_reply *reply, dn_choice *choice, dn_buf *out) {
   const dn_parser *parser = &choice->parser;
-  bool first = !choice->sent.role, calls = choice->sent.arguments < parser->arguments.size;
+  bool first = !choice->sent.role, calls = has_news_of_calls(choice);
   dn_str content = take(&parser->content, &choice->sent.content, choice->settled);
   dn_str reasoning = take(&parser->reasoning, &choice->sent.reasoning, parser->reasoning.size);
   dn_put(out, reply->order.stream ? "\"delta\":{" : "\"message\":{");
@@ -179,7 +183,7 @@ static void write_usage(const dn_reply *reply, dn_buf *out) {
 bool dn_write_chunk(dn_reply *reply, size_t index, dn_buf *out) {
   const dn_choice *c = &reply->choices[index];
   bool news = (is_chat(reply) && c->tokens && !c->sent.role) || c->sent.content < c->settled ||
-              c->sent.reasoning < c->parser.reasoning.size || c->sent.arguments < c->parser.arguments.size ||
+              c->sent.reasoning < c->parser.reasoning.size || has_news_of_calls(c) ||
               c->sent.scores < dn_choice_settled_scores(c);
   if (!news && (!c->finish || c->sent.finish)) return false;
   // OpenAI's Python client wants each choice's first chunk in order, so an earlier one that is silent opens empty.

@@ -17,6 +17,6 @@ if ASAN_OPTIONS=quarantine_size_mb=32 UBSAN_OPTIONS=print_stacktrace=1 "$build/$
   -malloc_limit_mb=512 -reload=0 -artifact_prefix="$build/failures/$name-" "$@" "$DUNLIN_FUZZ_CORPUS" >"$log" 2>&1; then
   echo "$name: $(grep -m1 DONE "$log")"
 else
-  grep -v '^#[0-9]' "$log" | tail -n 80 >&2
+  grep -Ev '^(#[0-9]|INFO|0x|Base64|\sNEW_FUNC)' "$log" | tail -n 80 >&2
   exit 1
 fi

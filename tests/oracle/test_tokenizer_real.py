@@ -2,7 +2,6 @@
 
 import base64
 import os
-import re
 import subprocess
 import sys
 import tarfile
@@ -19,7 +18,8 @@ FULL = pytest.mark.skipif(os.environ.get("DUNLIN_TEST_FULL") != "1", reason="a l
 
 def published(folder, name):
     """The texts, and the ids of each."""
-    texts = re.split(r"\n__ggml_vocab_test__\n?", (folder / f"{name}.gguf.inp").read_bytes().decode())[:-1]
+    end = "\n__ggml_vocab_test__\n"
+    texts = (folder / f"{name}.gguf.inp").read_bytes().decode().removesuffix(end).split(end)
     lines = (folder / f"{name}.gguf.out").read_text().splitlines()
     assert len(texts) == len(lines) > 40
     return texts, [[int(word) for word in line.split()] for line in lines]

@@ -16,12 +16,36 @@
 #define PHI "<|/tool|>"
 #define MISTRAL "[TOOL_CALLS]"
 #define MISTRAL_11 "[TOOL_CALLS][ARGS]"
+#define GRANITE "<|tool_call|><|start_of_role|>"
+#define GEMMA "<|tool_call>call:"
+#define XML "<tool_call><parameter="
+#define LFM "List of tools: <|im_start|>"
+#define HARMONY "<|channel|>analysis<|call|>"
 
-static const dn_str tools[] = {{"f", 1}, {"get", 3}};
+#define Q "<|\"|>"
+#define SCHEMA "{\"properties\":{\"s\":{\"type\":\"string\",\"not\":{}},\"o\":{\"type\":[\"string\",\"null\"]}}}"
+#define ELEMENT(name, value) "<parameter=" name ">\n" value "\n</parameter>\n"
+#define XML_CALL(elements) "<tool_call>\n<function=f>\n" elements "</function>\n</tool_call>"
+
+static const dn_tool tools[] = {{{"f", 1}, {SCHEMA, sizeof SCHEMA - 1}}, {{"get", 3}, {"{}", 2}}};
 
 static dn_reply_syntax syntax_of(const char *template) {
-  return (dn_reply_syntax){NULL, template ? dn_tool_format_of(dn_str_of(template)) : NULL, tools, DN_COUNT(tools)};
+  const dn_tool_format *format = template ? dn_tool_format_of(dn_str_of(template)) : NULL;
+  return (dn_reply_syntax){NULL, format, tools, DN_COUNT(tools), format && format->channels};
 }
+
+// A control token stands between two \a, and the rest comes a run at a time.
+static void add(dn_parser *parser, const char *text) {
+  for (bool control = false; *text; control = !control) {
+    dn_str run = {text, strcspn(text, "\a")};
+    dn_parser_add(parser, control ? dn_str_of("") : run, control ? run : dn_str_of(""));
+    text += run.size + !!text[run.size];
+  }
+}
+
+#define T(token) "\a" token "\a"
+#define NEXT T("<|end|>") T("<|start|>") "assistant"
+#define ON(channel) T("<|channel|>") channel T("<|message|>")
 
 // "reasoning|content|name(arguments)name(arguments)"
 static void describe(const dn_parser *p, dn_buf *out) {
@@ -31,14 +55,14 @@ static void describe(const dn_parser *p, dn_buf *out) {
   dn_buf_add(out, p->content.data, p->content.size);
   dn_put(out, "|");
   for (size_t i = 0; i < dn_call_count(p); i++)
-    dn_buf_printf(out, "%s(%.*s)", calls[i].name.data, (int)(calls[i].arguments.end - calls[i].arguments.start),
+    dn_buf_printf(out, "%s(%.*s)", calls[i].tool->name.data, (int)(calls[i].arguments.end - calls[i].arguments.start),
                   p->arguments.data + calls[i].arguments.start);
 }
 
 static void expect(dn_reply_syntax syntax, const char *text, bool end, const char *want) {
   dn_parser parser = {&syntax};
   dn_buf got = {0};
-  dn_parser_add(&parser, dn_str_of(text));
+  add(&parser, text);
   if (end) dn_parser_end(&parser);
   describe(&parser, &got);
   assert_string_equal(got.data, want);
@@ -83,6 +107,35 @@ static void sorts_replies(void **state) {
       {MISTRAL_11, "a[TOOL_CALLS]f[ARGS]{\"a\": {}}[TOOL_CALLS]get[CALL_ID]123456789[ARGS]{}",
        "|a|f({\"a\": {}})get({})"},
       {MISTRAL_11, "[TOOL_CALLS]g[ARGS]{}", "|[TOOL_CALLS]g[ARGS]{}|"},
+      {GRANITE, T("<|tool_call|>") "[{\"name\": \"f\", \"arguments\": {}}, {\"name\": \"get\"}]", "||f({})get({})"},
+      {XML, "a\n\n" XML_CALL(ELEMENT("s", "12") ELEMENT("n", "12") ELEMENT("o", "None")) "\n" XML_CALL(""),
+       "|a|f({\"s\":\"12\",\"n\":12,\"o\":null})f({})"},
+      {XML,
+       XML_CALL(ELEMENT("s", "\n<a>\"\\</tool_call>\n") ELEMENT("o", "null!") ELEMENT("x", "{a") ELEMENT("y", "True")),
+       "||f({\"s\":\"\\n<a>\\\"\\\\</tool_call>\\n\",\"o\":\"null!\",\"x\":\"{a\",\"y\":true})"},
+      {XML, "<tool_call><function=f><parameter=s>a</parameter><parameter=o>\n</parameter></tool_call>",
+       "||f({\"s\":\"a\",\"o\":\"\"})"},
+      {XML, "<tool_call>\n{\"name\": \"get\", \"arguments\": {\"a\": 1}}\n</tool_call>", "||get({\"a\": 1})"},
+      {XML, "<tool_call>\n<function=g>\n</function>", "|<tool_call>\n<function=g>\n</function>|"},
+      {GEMMA,
+       T("<|tool_call>") "call:f{a b:" T(Q) "},\"<|" T(Q) ",c:[1,-2.5,{" Q "d" Q ":None}],e:no}" T("<tool_call|>"),
+       "||f({\"a b\":\"},\\\"<|\",\"c\":[1,-2.5,{\"d\":null}],\"e\":\"no\"})"},
+      {GEMMA, "<|tool_call>call:f{a,}<tool_call|><|tool_call>call:get{[1]}", "||f({\"a\":null})get({\"\":[1]})"},
+      {NULL,
+       T("<|channel>") "thought\na\n" T("<channel|>") "b" T("<|channel>") "thought\n" T("<channel|>") T("<channel|>"),
+       "a|b|"},
+      {GEMMA, T("<|channel>") "thought\na" T("<|tool_call>") "call:f{}", "a||f({})"},
+      {LFM,
+       T("<|tool_call_start|>") "[f(a='it's', b=(True, None,), c={\"d\": 1e3}), get()]" T("<|tool_call_end|>") "Done.",
+       "|Done.|f({\"a\":\"it's\",\"b\":[true,null],\"c\":{\"d\":1e3}})get({})"},
+      {LFM, "<|tool_call_start|>[f(a=\"\\u00e9\\'\\x41\\d\\u1\\\",\n\")]",
+       "||f({\"a\":\"\\u00e9'\\u0041\\\\d\\\\u1\\\",\\n\"})"},
+      {HARMONY, ON("analysis") "a <|end|>" NEXT ON("analysis") "b" NEXT ON("final") " c", "a <|end|>\n\nb| c|"},
+      {HARMONY, ON("commentary") "a" NEXT ON("commentary to=functions.f " T("<|constrain|>") "json") "{ }",
+       "|a|f({ })"},
+      {HARMONY, " to=functions.get" ON("commentary json") "{}", "||get({})"},
+      {HARMONY, ON("analysis to=python") "1" NEXT T("<|channel|>") "fin", "1||"},
+      {HARMONY, "no header", "|no header|"},
   };
   for (size_t i = 0; i < DN_COUNT(cases); i++) expect(syntax_of(cases[i][0]), cases[i][1], true, cases[i][2]);
 }
@@ -94,6 +147,16 @@ static void holds_back_only_what_may_be_a_marker(void **state) {
   expect(syntax_of(HERMES), "<think>a\n</th", false, "a||");
   expect(syntax_of(HERMES), "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"b", false, "||f({\"a\": \"b)");
   expect(syntax_of(MISTRAL_11), "[TOOL_CALLS]f[ARGS]{\"a", false, "||f({\"a)");
+  expect(syntax_of(XML), "<tool_call><function=f><parameter=s>\na\n</par", false, "||f({\"s\":\"a)");
+  expect(syntax_of(XML), "<tool_call><function=f><parameter=o>\nNone of", false, "||f({\"o\":\"None of)");
+  expect(syntax_of(GEMMA), "<|tool_call>call:f{a:" Q "b<|", false, "||f({\"a\":\"b)");
+}
+
+static void finds_no_call_in_constrained_json(void **state) {
+  (void)state;
+  dn_reply_syntax syntax = syntax_of(GEMMA);
+  syntax.constrained = true;
+  expect(syntax, "[\"<|tool_call>call:f{}\"]", true, "|[\"<|tool_call>call:f{}\"]|");
 }
 
 static void starts_inside_a_thought(void **state) {
@@ -106,17 +169,17 @@ static void starts_inside_a_thought(void **state) {
 static void expect_take_back(const char *template, const char *before, const char *opening, const char *want) {
   dn_reply_syntax syntax = syntax_of(template);
   dn_parser parser = {&syntax};
-  dn_parser_add(&parser, dn_str_of(before));
+  add(&parser, before);
   assert_true(dn_parser_at_rest(&parser));
   for (const char *c = opening; *c; c++) {
-    dn_parser_add(&parser, (dn_str){c, 1});
+    add(&parser, (char[]){*c, 0});
     assert_false(dn_parser_at_rest(&parser));
     assert_int_equal(dn_parser_take_back_call(&parser), !c[1]);
   }
-  dn_parser_add(&parser, dn_str_of(syntax.format->before_name));
-  dn_parser_add(&parser, dn_str_of("get"));
-  dn_parser_add(&parser, dn_str_of(syntax.format->before_arguments));
-  dn_parser_add(&parser, dn_str_of("{}"));
+  add(&parser, syntax.format->before_name);
+  add(&parser, "get");
+  add(&parser, syntax.format->before_arguments);
+  add(&parser, "{}");
   dn_buf got = {0};
   describe(&parser, &got);
   assert_string_equal(got.data, want);
@@ -131,18 +194,39 @@ static void takes_back_the_opening_of_a_call(void **state) {
   expect_take_back(LLAMA, "", "{\"name\": \"f\", \"parameters\": {", "||get({})");
 }
 
+// A reply is taken up again where a message's header starts.
+static void takes_back_a_call_on_a_channel(void **state) {
+  (void)state;
+  dn_reply_syntax syntax = syntax_of(HARMONY);
+  dn_parser parser = {&syntax};
+  static const char *const steps[] = {ON("analysis") "a", T("<|end|>"),      T("<|start|>"),
+                                      "assistant",        " to=functions.f", T("<|channel|>")};
+  for (size_t i = 0; i < DN_COUNT(steps); i++) {
+    add(&parser, steps[i]);
+    assert_false(dn_parser_take_back_call(&parser));
+    assert_int_equal(dn_parser_at_rest(&parser), i == 0 || i == 3);
+  }
+  add(&parser, "commentary" T("<|message|>"));
+  assert_true(dn_parser_take_back_call(&parser));
+  dn_parser_free(&parser);
+}
+
 static bool is_whole(const dn_buf *text) { return dn_utf8_valid_size((dn_str){text->data, text->size}) == text->size; }
 
 // Whatever comes, output is whole characters at every moment, and a reply with no thought and no call loses nothing.
 static void keeps_any_text(void **state) {
   (void)state;
-  static const char *const templates[] = {NULL, HERMES, LLAMA, PHI, MISTRAL, MISTRAL_11};
+  static const char *const templates[] = {NULL, HERMES, LLAMA, PHI, MISTRAL, MISTRAL_11, GEMMA, XML, LFM};
   static const char *const pieces[] = {"<tool_call>",
                                        "</tool_call>",
                                        "<|tool_call|>",
                                        "<|python_tag|>",
                                        "[TOOL_CALLS]",
                                        "f[ARGS]",
+                                       "<|tool_call>call:f{",
+                                       "<function=f><parameter=s>",
+                                       "<|tool_call_start|>[f(",
+                                       Q,
                                        "<think>",
                                        "</think>",
                                        "{\"name\":",
@@ -169,7 +253,7 @@ static void keeps_any_text(void **state) {
       random = random * 1664525 + 1013904223;
       const char *piece = pieces[(random >> 16) % DN_COUNT(pieces)];
       dn_put(&text, piece);
-      dn_parser_add(&p, dn_str_of(piece));
+      add(&p, piece);
       assert_true(is_whole(&p.reasoning) && is_whole(&p.content) && is_whole(&p.arguments));
     }
     dn_parser_end(&p);
@@ -183,9 +267,13 @@ static void keeps_any_text(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(sorts_replies),           cmocka_unit_test(holds_back_only_what_may_be_a_marker),
-      cmocka_unit_test(starts_inside_a_thought), cmocka_unit_test(takes_back_the_opening_of_a_call),
+      cmocka_unit_test(sorts_replies),
+      cmocka_unit_test(holds_back_only_what_may_be_a_marker),
+      cmocka_unit_test(starts_inside_a_thought),
+      cmocka_unit_test(takes_back_the_opening_of_a_call),
+      cmocka_unit_test(takes_back_a_call_on_a_channel),
       cmocka_unit_test(keeps_any_text),
+      cmocka_unit_test(finds_no_call_in_constrained_json),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

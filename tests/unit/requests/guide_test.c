@@ -115,7 +115,7 @@ static void masks_hold_just_the_tokens_that_fit(void **state) {
     dn_guide *guide = guide_for(schema);
     dn_grammar g;
     dn_grammar_start(&g);
-    dn_rule rule = dn_schema(&g, dn_str_of(schema));
+    dn_rule rule = dn_schema(&g, dn_str_of(schema), DUNLIN_NOTATION_JSON);
     assert_ok(dn_grammar_finish(&g, &last_error));
     dn_automaton a = {&g};
     uint32_t at = dn_automaton_start(&a, rule);
