@@ -3,6 +3,9 @@
 //
 //   op=matmul kernel=matrix tile_tokens=256 tile_rows=64 across_tokens=4 across_rows=1 depth=2 ahead=1 turn=2
 //     type=Q4_0 form=f16 tokens=2048 rows=3072 cols=8192 epilogue=add parts=1
+//   op=experts experts=128 used=8 rows=768 cols=2048 tokens=1 type=Q4_0 form=q16 kernel=vector tile_tokens=1
+//     tile_rows=16 across_tokens=16 across_rows=16 depth=16 down_across_tokens=32 down_depth=8
+//     router_tokens=1 router_lanes=2 router_rows=1 router_slices=64
 //   op=attention heads=24 kv_heads=8 head_size=128 kv=f16 position=4096 tokens=1 threads=256 keys=64 queries=3
 //   op=attention tokens=512 kernel=rows rows=64 workers=64 keys=16 late=1 shuffles=1 unrolled=128
 //   op=recurrent heads=32 kv_heads=16 head_size=128 taps=4 tokens=2048 chunk=16 columns=32 workers=8
@@ -17,7 +20,7 @@
 
 static struct {
   char name[24], value[24];
-} settings[64];
+} settings[128];
 
 static char *slot(const char *name) {
   size_t i = 0;
@@ -32,28 +35,75 @@ static int pick(const char *name, const char *second, const char *third) {
   return strcmp(slot(name), second) == 0 ? 1 : strcmp(slot(name), third) == 0 ? 2 : 0;
 }
 
+// The setting PREFIX_NAME if it is there, else NAME.
+static uint32_t own_number(const char *prefix, const char *name) {
+  char own[24];
+  (void)snprintf(own, sizeof own, "%s_%s", prefix, name);
+  return number(own) ? number(own) : number(name);
+}
+
+static dn_matmul_variant matmul_variant(const char *prefix) {
+  return (dn_matmul_variant){pick("kernel", "matrix", "threads"), number("tile_tokens"),
+                             own_number(prefix, "tile_rows"),     own_number(prefix, "across_tokens"),
+                             own_number(prefix, "across_rows"),   DN_MAX(own_number(prefix, "across_depth"), 1),
+                             own_number(prefix, "depth"),         own_number(prefix, "ahead"),
+                             own_number(prefix, "turn")};
+}
+
+static dn_type weight_type(void) {
+  dn_type type = 0;
+  while (type + 1 < DN_TYPE_COUNT && strcmp(dn_types[type].name, slot("type")) != 0) type++;
+  return type;
+}
+
+static dn_form operand_form(void) { return strcmp(slot("form"), "q16") == 0 ? DN_FORM_Q16 : pick("form", "f16", "q8"); }
+
 static bool matmul(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
   dn_matmul_case c = {
-      .variant = {pick("kernel", "matrix", "threads"), number("tile_tokens"), number("tile_rows"),
-                  number("across_tokens"), number("across_rows"), DN_MAX(number("across_depth"), 1), number("depth"),
-                  number("ahead"), number("turn")},
+      .variant = matmul_variant("up"),
       .parts = DN_MAX(number("parts"), 1),
-      .form = pick("form", "f16", "q8"),
+      .type = weight_type(),
+      .form = operand_form(),
       .tokens = number("tokens"),
       .rows = number("rows"),
       .cols = number("cols"),
       .epilogue = pick("epilogue", "add", "gate"),
   };
-  while (c.type + 1 < DN_TYPE_COUNT && strcmp(dn_types[c.type].name, slot("type")) != 0) c.type++;
   if (c.parts > 1) c.epilogue = DN_EPILOGUE_STORE;
   c.paired = c.epilogue == DN_EPILOGUE_GATE;
   c.deferred = c.variant.kernel == DN_MATMUL_VECTOR;
-  if (strcmp(slot("form"), "q16") == 0) c.form = DN_FORM_Q16;
   double weights = (double)c.rows * c.cols * (1 + c.paired);
   work[0] = weights * dn_types[c.type].bytes / dn_types[c.type].block;
   work[1] = 2 * weights * c.tokens;
   if (!dn_matmul_runs(dn_gpu_caps(trial->gpu), &c.variant, c.form)) return dn_fail(err, DUNLIN_OK, "does not fit");
   return dn_check_matmul(trial, &c, verdict, err);
+}
+
+// The whole block, with routing that is nearly even. `rows` is an expert's width, and `cols` the model's.
+static bool experts(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
+  const dn_caps *caps = dn_gpu_caps(trial->gpu);
+  dn_type type = weight_type();
+  dn_experts_case c = {.routing = {number("experts"), number("used"), number("rows"), true},
+                       number("tokens"),
+                       number("cols"),
+                       DN_F32,
+                       type,
+                       type,
+                       type,
+                       DN_F32,
+                       operand_form(),
+                       operand_form()};
+  c.choice = (dn_experts_choice){dn_choose_router(caps, c.tokens), matmul_variant("up"), matmul_variant("down")};
+  if (number("router_tokens"))
+    c.choice.router = (dn_router_variant){number("router_tokens"), number("router_lanes"), number("router_rows"),
+                                          number("router_slices")};
+  double weights = 3.0 * c.routing.width * c.width;
+  work[0] = weights * dn_types[type].bytes / dn_types[type].block * dn_experts_reached(&c.routing, c.tokens);
+  work[1] = 2 * weights * c.tokens * c.routing.used;
+  if (!dn_experts_run(caps, &c.routing, &c.choice.up, c.form) ||
+      !dn_experts_run(caps, &c.routing, &c.choice.down, c.form))
+    return dn_fail(err, DUNLIN_OK, "does not fit");
+  return dn_check_mixture(trial, &c, verdict, err);
 }
 
 static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
@@ -120,7 +170,7 @@ static bool recurrent(const dn_trial *trial, dn_verdict *verdict, double work[2]
 static const struct {
   const char *name;
   bool (*run)(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err);
-} operators[] = {{"matmul", matmul}, {"attention", attention}, {"recurrent", recurrent}};
+} operators[] = {{"matmul", matmul}, {"experts", experts}, {"attention", attention}, {"recurrent", recurrent}};
 
 int main(int argc, char **argv) {
   dn_gpu_options options = {.checks = argc > 2, .timestamps = true};

@@ -11,6 +11,12 @@ const dn_router_variant dn_router_variants[] = {
 };
 const size_t dn_router_variant_count = DN_COUNT(dn_router_variants);
 
+dn_router_variant dn_choose_router(const dn_caps *caps, uint32_t tokens) {
+  const dn_router_variant *v = dn_router_variants;
+  while (!(v->classes & dn_tuning_for(caps).classes) || (v->most_tokens && tokens > v->most_tokens)) v++;
+  return *v;
+}
+
 // Without matrix units, the least tile costs about as much as four matvecs, however few of its tokens there are.
 // With them it costs little more than one, and no matvec reads their operand.
 uint32_t dn_direct_tokens(const dn_caps *caps, const dn_routing *routing) {
@@ -61,16 +67,13 @@ static dn_matmul_variant choose_grouped(const dn_caps *caps, double mean_tokens,
 dn_experts_choice dn_choose_experts(const dn_caps *caps, const dn_experts_shape *shape, const dn_experts_call *call) {
   const dn_routing *routing = &shape->routing;
   const dn_expert_weights *weights = call->weights;
-  const dn_router_variant *router = dn_router_variants;
-  while (!(router->classes & dn_tuning_for(caps).classes) ||
-         (router->most_tokens && call->tokens > router->most_tokens))
-    router++;
+  dn_router_variant router = dn_choose_router(caps, call->tokens);
   dn_form input = dn_staged_form(call->input->form, weights->up.type);
   if (weights->gate.rows) input = dn_staged_form(input, weights->gate.type);
   if (call->tokens <= shape->direct_tokens)
-    return (dn_experts_choice){*router, choose_direct(caps, routing, input),
+    return (dn_experts_choice){router, choose_direct(caps, routing, input),
                                choose_direct(caps, routing, shape->direct_form)};
   double mean_tokens = (double)call->tokens * routing->used / routing->count;
   dn_matmul_variant tiled = choose_grouped(caps, mean_tokens, input, shape->grouped_form);
-  return (dn_experts_choice){*router, tiled, tiled};
+  return (dn_experts_choice){router, tiled, tiled};
 }

@@ -14,6 +14,10 @@ static uint32_t most_tiles(const dn_routing *routing, uint32_t tokens, uint32_t 
   return experts + (pairs - experts) / tile_tokens;
 }
 
+double dn_experts_reached(const dn_routing *routing, uint32_t tokens) {
+  return routing->count * (1 - pow(1 - (double)routing->used / routing->count, tokens));
+}
+
 uint32_t dn_experts_most_tokens(const dn_caps *caps, const dn_routing *routing, uint32_t width) {
   uint64_t rows = caps->max_binding / (4ULL * dn_padded(DN_MAX(width, routing->width)));
   rows -= DN_MIN(rows, dn_token_room(ROW_ALIGNMENT * routing->count));
@@ -101,7 +105,6 @@ static void add_matmul(dn_plan *plan, const dn_experts *e, const dn_experts_call
   const dn_matrix *stack = whole->matrix;
   bool direct = is_direct(call), mixes = stack == &call->weights->down;
   uint32_t rows = stack->rows / routing->count;
-  double share = (double)routing->used / routing->count; // of the experts, for one token
   for (uint32_t first = 0; first < stack->rows; first += stack->shard_rows) {
     uint32_t experts = dn_plan_shard(plan, stack, first) / rows;
     dn_matmul_call part = *whole;
@@ -118,9 +121,9 @@ static void add_matmul(dn_plan *plan, const dn_experts *e, const dn_experts_call
       launch.grid[0] = launch.grid[1];
       launch.grid[1].n = most_tiles(routing, call->tokens, whole->choice.variant->tile_tokens);
     }
-    // What even routing would give.
-    launch.flops = (uint64_t)((double)launch.flops * experts * share);
-    launch.bytes = (uint64_t)((double)launch.bytes * experts * (1 - pow(1 - share, call->tokens)));
+    launch.flops = launch.flops * routing->used * experts / routing->count;
+    launch.bytes =
+        (uint64_t)((double)launch.bytes * dn_experts_reached(routing, call->tokens) * experts / routing->count);
     dn_plan_add(plan, dn_matmul_file(whole->choice.variant), launch);
   }
 }

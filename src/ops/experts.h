@@ -42,6 +42,7 @@ typedef struct {
   dn_matmul_variant up, down;
 } dn_experts_choice;
 
+dn_router_variant dn_choose_router(const dn_caps *caps, uint32_t tokens);
 // The most tokens that go the direct way.
 uint32_t dn_direct_tokens(const dn_caps *caps, const dn_routing *routing);
 // Whether a variant can serve a matmul of experts whose operand has this form.
@@ -90,6 +91,8 @@ typedef struct {
 // The experts' logits, their padding, and the shared expert's.
 static inline uint32_t dn_logit_width(const dn_routing *routing) { return dn_padded(routing->count) + 32; }
 
+// How many experts so many tokens are expected to take between them, if routing is even.
+double dn_experts_reached(const dn_routing *routing, uint32_t tokens);
 // The most tokens of a step whose scratch fits the GPU's bindings.
 uint32_t dn_experts_most_tokens(const dn_caps *caps, const dn_routing *routing, uint32_t width);
 dn_experts dn_experts_create(dn_ops *ops, const dn_experts_shape *shape);
