@@ -42,7 +42,7 @@ void dn_weight_row(const dn_tensor *tensor, const uint8_t *file, uint32_t row, d
 }
 
 // A sum of products, each of which is off by a rounding of f32, or of f16 where the weights pass through that.
-dn_rounded dn_product(const dn_rounded *weights, const double *x, uint32_t cols, dn_form form) {
+dn_rounded dn_row_product(const dn_rounded *weights, const double *x, uint32_t cols, dn_form form) {
   double sum = 0, ties = 0, squares = 0, w_squares = 0, x_squares = 0;
   for (uint32_t i = 0; i < cols; i++) {
     double w = weights[i].value;
