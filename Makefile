@@ -70,7 +70,7 @@ clean:
 	rm -rf $(BUILD) build-sanitized
 
 $(BUILD)/CMakeCache.txt:
-	cmake -S . -B $(BUILD) -DCMAKE_BUILD_TYPE=RelWithDebInfo $(CMAKE_FLAGS) >&2 || { rm -f $@; false; }
+	@cmake -S . -B $(BUILD) -DCMAKE_BUILD_TYPE=RelWithDebInfo $(CMAKE_FLAGS) >&2 || { rm -f $@; false; }
 
 $(VENV)/bin/uv:
 	python3 -m venv $(VENV)

@@ -16,7 +16,8 @@ fi
 
 exec 9<"$prefix"
 flock 9
-[ "$(cat "$prefix/ready" 2>/dev/null)" != "${packages[*]}" ] || exit 0
+! (cd "$prefix" && ls ready "${packages[@]/#/packages/}") &>/dev/null || exit 0
+rm -f "$prefix/ready"
 
 source "$(dirname "$0")/apt.sh"
 echo "setup: fetching $what into $prefix" >&2
@@ -28,4 +29,4 @@ ln -sfn usr/lib "$prefix/lib"
 ln -sfn usr/lib64 "$prefix/lib64"
 ln -sfn "$(cc -print-multiarch)" "$prefix/usr/lib/lib"         # Dawn looks for the Vulkan loader in ../lib
 ln -sfn ../share/vulkan/icd.d "$prefix/usr/lib/dunlin-drivers" # and src/native/gpu.c for spare drivers here
-echo "${packages[*]}" >"$prefix/ready"
+touch "$prefix/ready"
