@@ -61,3 +61,4 @@ endforeach()
 
 add_executable(sweep ../tools/sweep.c)
 target_link_libraries(sweep dn_native)
+add_subdirectory(faults)

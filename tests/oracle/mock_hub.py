@@ -92,6 +92,12 @@ class MockHub:
             server.hub, server.handle_error = self, lambda *_: None  # clients hang up on bad replies
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
     def close(self):
         for server in self.servers:
             server.shutdown()
@@ -109,3 +115,11 @@ class MockHub:
         if is_large(path):
             entry["lfs"] = {"oid": blob_name(path, data), "size": len(data), "pointerSize": 134}
         return entry | self.listed.get(path, {})
+
+    def check_cache(self, cache):
+        """A blob is whole and right unless its name says otherwise, and each link leads to one."""
+        good = {blob_name(path, data): data for path, data in self.files.items()}
+        for blob in cache.glob("*/blobs/*"):
+            whole, data = good[blob.name.removesuffix(".incomplete")], blob.read_bytes()
+            assert whole.startswith(data) if blob.suffix == ".incomplete" else data == whole
+        assert all(link.exists() for link in cache.glob("*/snapshots/*/*"))

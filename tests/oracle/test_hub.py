@@ -11,7 +11,7 @@ import huggingface_hub
 import models
 import pytest
 from conftest import REAL_MODEL
-from mock_hub import REPO, MockHub, blob_name
+from mock_hub import REPO, MockHub
 from runners import ARGUMENT, FORMAT, IO, UNSUPPORTED, Probe
 from test_files import HTML, POINTER
 
@@ -33,10 +33,9 @@ def samples(tmp_path_factory):
 
 @pytest.fixture
 def hub(samples):
-    hub = MockHub()
-    hub.files = dict(samples["f32"])
-    yield hub
-    hub.close()
+    with MockHub() as hub:
+        hub.files = dict(samples["f32"])
+        yield hub
 
 
 @pytest.fixture
@@ -47,19 +46,6 @@ def client(build, hub, tmp_path):
 @pytest.fixture
 def cache(tmp_path):
     return tmp_path / ".cache" / "huggingface" / "hub"
-
-
-def blobs(cache):
-    """What each blob holds, by name."""
-    return {path.name: path.read_bytes() for path in cache.glob("*/blobs/*")}
-
-
-def check_sound(cache, hub):
-    good = {blob_name(path, data): data for path, data in hub.files.items()}
-    for name, data in blobs(cache).items():
-        assert good[name.removesuffix(".incomplete")].startswith(data)
-        assert name.endswith(".incomplete") or data == good[name]
-    assert all(link.exists() for link in cache.glob("*/snapshots/*/*"))
 
 
 # ---- What is fetched ----
@@ -144,7 +130,7 @@ def test_an_update_replaces_the_old_commit_only_once_it_is_whole(client, hub):
 def test_a_cut_download_resumes(client, hub, cache, ranges):
     hub.stop_after = 100_000
     client.refuses(NAME, status=IO, says=f"cut short at 400000 of {len(hub.files[WEIGHTS])} bytes")
-    check_sound(cache, hub)
+    hub.check_cache(cache)
     hub.stop_after, hub.ranges = None, ranges
     path, _ = client.pull(NAME)
     assert hub.downloads[-1] == (WEIGHTS, 400_000 if ranges else 0)
@@ -166,7 +152,7 @@ def test_a_cut_download_resumes(client, hub, cache, ranges):
 def test_a_wrong_file_is_not_cached(client, hub, cache, file, damage, says):
     hub.served[file] = damage(hub.files[file])
     client.refuses(NAME, status=FORMAT, says=says)
-    check_sound(cache, hub)
+    hub.check_cache(cache)
     hub.served.clear()
     assert (client.pull(NAME)[0] / file).read_bytes() == hub.files[file]
 
@@ -187,7 +173,7 @@ def test_one_wrong_bit_is_not_cached(client, hub, cache, resumed):
         hub.served[WEIGHTS] = flipped(data, len(data) - 1)
     hub.stop_after = None
     client.refuses(NAME, status=FORMAT, says=f"{WEIGHTS}: it is damaged, for its SHA-256 is not the hub's")
-    check_sound(cache, hub)
+    hub.check_cache(cache)
     hub.served.clear()
     assert (client.pull(NAME)[0] / WEIGHTS).read_bytes() == data
 
@@ -233,7 +219,7 @@ def test_pulls_at_once_fetch_each_file_once(client, hub, cache):
     with ThreadPoolExecutor(4) as pool:
         assert len({path for path, _ in pool.map(client.pull, [NAME] * 4)}) == 1
     assert sorted(hub.downloads) == sorted((name, 0) for name in hub.files)
-    check_sound(cache, hub)
+    hub.check_cache(cache)
 
 
 # ---- The environment ----

@@ -1,0 +1,81 @@
+"""An allocation that fails or a device that is lost gives an error, and leaves nothing behind: see tests/faults.
+
+Leaks of memory show only in a sanitized build. By default it tries a seeded sample of the call stacks; with
+DUNLIN_TEST_FULL=1, every one of them, in many of its calls.
+"""
+
+import json
+import os
+
+import models
+import pytest
+from mock_hub import REPO, MockHub
+from runners import FULL, run
+from server_kit import Tiny
+
+ALL = 10**9
+KINDS = ("host", "gpu", "loss")
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return Tiny(tmp_path_factory.mktemp("tiny")).path
+
+
+def inject(build, kind, gpu, stage, model, stacks, **variables):
+    # What lavapipe's globals point to would look like a leak once it is unloaded.
+    env = os.environ | {"VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1", "GALLIVM_PERF": "nopt"} | variables
+    sample = (ALL, 8 if kind == "host" else 64 if gpu == "hollow" else 2) if FULL else (stacks, 1)
+    counts = json.loads(run(build / "tests" / "faults_probe", kind, gpu, stage, model, *sample, env=env).stdout)
+    print(counts)
+    assert counts["errors"] > 0
+
+
+def test_opening_a_model_and_reading_text(build, tiny):
+    inject(build, "host", "hollow", "model", tiny, ALL)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("stage", ["load", "draft", "operators"])
+def test_loading(build, tiny, stage, kind):
+    inject(build, kind, "hollow", stage, tiny, 12)
+
+
+@pytest.mark.parametrize("kind", ["host", "loss"])
+def test_requests(build, tiny, kind):
+    inject(build, kind, "hollow", "requests", tiny, ALL)
+
+
+@pytest.mark.parametrize("stage", ["constraint", "chat", "calls"])
+def test_replies(build, tiny, stage):
+    inject(build, "host", "real", stage, tiny, 20)
+
+
+@pytest.mark.parametrize("stage", ["load", "calls", *["chat", "operators"] * FULL])
+def test_losing_a_device_that_computes(build, tiny, stage):
+    inject(build, "loss", "real", stage, tiny, 2)
+
+
+FAMILIES = [name for name in models.CONFIGS if not name.endswith("wide")]
+FORMS = ("bf16-sharded", "gguf-split")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family(build, tmp_path, name):
+    turn = FAMILIES.index(name)
+    for form in FORMS if FULL else [FORMS[turn % 2]]:
+        path, _ = models.write(models.make(name), form, tmp_path / form)
+        inject(build, "host", "hollow", "model", path, ALL)
+    for kind in KINDS if FULL else [KINDS[turn % 3]]:
+        inject(build, kind, "hollow", "load", path, 5)
+    inject(build, "host", "hollow", "requests", path, 3)
+
+
+def test_a_pull(build, tiny, tmp_path):
+    with MockHub() as hub:
+        hub.files = {path.name: path.read_bytes() for path in tiny.iterdir()}
+        inject(build, "host", "hollow", "pull", f"hf:{REPO}", 20, HF_ENDPOINT=hub.url, HF_HOME=str(tmp_path))
+    caches = list(tmp_path.iterdir())
+    assert len(caches) > 20
+    for cache in caches:
+        hub.check_cache(cache)
