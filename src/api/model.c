@@ -19,14 +19,23 @@ static dn_tokenizer *make_tokenizer(const dn_checkpoint *checkpoint, dunlin_erro
   return NULL;
 }
 
+static bool copy_description(dunlin_model *model, const dn_description *from) {
+  dn_description *d = &model->description;
+  *d = *from;
+  d->layers = (void *)dn_arena_copy(&model->arena, from->layers, d->layer_count * sizeof *d->layers);
+  for (uint32_t i = 0; d->layers && i < d->layer_count; i++) {
+    dn_expert **experts = &d->layers[i].experts;
+    if (!*experts) continue;
+    *experts = (void *)dn_arena_copy(&model->arena, *experts, d->routing.count * sizeof **experts);
+    if (!*experts) return false;
+  }
+  return d->layers;
+}
+
 static bool fill(dunlin_model *model, const dn_checkpoint *checkpoint, dunlin_error *err) {
-  const dn_description *description = &checkpoint->description;
   dn_str template = checkpoint->chat_template;
-  model->description = *description;
-  model->description.layers =
-      (void *)dn_arena_copy(&model->arena, description->layers, description->layer_count * sizeof *description->layers);
   model->chat_template = (dn_str){dn_arena_copy(&model->arena, template.data, template.size), template.size};
-  if (!model->description.layers || !model->chat_template.data) return dn_out_of_memory(err);
+  if (!model->chat_template.data || !copy_description(model, &checkpoint->description)) return dn_out_of_memory(err);
   model->census = checkpoint->census;
   model->stop_count = checkpoint->stop_count;
   memcpy(model->stops, checkpoint->stops, sizeof model->stops);

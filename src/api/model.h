@@ -14,7 +14,7 @@ struct dunlin_model {
   dn_census census;
   uint32_t stops[DN_MAX_STOPS];
   size_t stop_count;
-  dn_arena arena; // holds the layers and the template
+  dn_arena arena; // holds the layers, their experts and the template
 };
 
 // Makes the tokenizer and copies the rest, so that the checkpoint's loader can go. The host then sets `files`.
