@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, KIND_COUNT };
-enum { MAX_KEYS = 1 << 16, MAX_RANK = 4 };
+enum { MAX_KEYS = 1 << 16, MAX_RANK = 4, MIN_PAIR_BYTES = 13 };
 
 // For a string, the bytes of its length.
 static const uint8_t kind_bytes[KIND_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 8, 0, 8, 8, 8};
@@ -32,7 +32,7 @@ struct dn_gguf {
   dn_str table; // the tensors' records
   uint64_t tensor_count, alignment, data_start, file_size;
   size_t pair_count;
-  pair pairs[];
+  pair pairs[]; // sorted by key
 };
 
 // ---- Parsing ----
@@ -87,6 +87,19 @@ static bool take_tensor(reader *r, dn_listing *listing, uint32_t *type, dunlin_e
   return true;
 }
 
+static int by_key(const void *first, const void *second) {
+  dn_str a = ((const pair *)first)->key, b = ((const pair *)second)->key;
+  return a.size != b.size ? (a.size > b.size) - (a.size < b.size) : memcmp(a.data, b.data, a.size);
+}
+
+static bool sort_pairs(dn_gguf *gguf, dunlin_error *err) {
+  qsort(gguf->pairs, gguf->pair_count, sizeof *gguf->pairs, by_key);
+  for (size_t i = 1; i < gguf->pair_count; i++)
+    if (by_key(&gguf->pairs[i - 1], &gguf->pairs[i]) == 0)
+      return dn_fail(err, DUNLIN_ERROR_FORMAT, "key %.*s is given twice", DN_QUOTE(gguf->pairs[i].key));
+  return true;
+}
+
 // Returns true, with r->wanted set, also when the bytes run out.
 static bool take_header(reader *r, dn_gguf **out, dunlin_error *err) {
   dn_str magic = take(r, 4, 1);
@@ -99,6 +112,9 @@ static bool take_header(reader *r, dn_gguf **out, dunlin_error *err) {
   if (pair_count > MAX_KEYS || tensor_count > DN_MAX_TENSORS)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "the header claims %" PRIu64 " keys and %" PRIu64 " tensors", pair_count,
                    tensor_count);
+  reader least = *r;
+  take(&least, pair_count, MIN_PAIR_BYTES);
+  if ((r->wanted = least.wanted)) return true;
 
   dn_gguf *gguf = *out = calloc(1, sizeof *gguf + (size_t)pair_count * sizeof(pair));
   if (!gguf) return dn_out_of_memory(err);
@@ -108,6 +124,7 @@ static bool take_header(reader *r, dn_gguf **out, dunlin_error *err) {
   for (uint64_t i = 0; i < tensor_count && !r->wanted; i++)
     if (!take_tensor(r, &(dn_listing){0}, &(uint32_t){0}, err)) return false;
   if (r->wanted) return true;
+  if (!sort_pairs(gguf, err)) return false;
 
   const char *key = "general.alignment";
   int64_t alignment = 32;
@@ -163,10 +180,7 @@ bool dn_gguf_list(const dn_gguf *gguf, uint32_t file, dn_table *table, dunlin_er
 // ---- Look-ups ----
 
 static const pair *find(const dn_gguf *gguf, const char *key) {
-  dn_str wanted = dn_str_of(key);
-  for (size_t i = 0; i < gguf->pair_count; i++)
-    if (dn_str_equal(gguf->pairs[i].key, wanted)) return &gguf->pairs[i];
-  return NULL;
+  return bsearch(&(pair){dn_str_of(key)}, gguf->pairs, gguf->pair_count, sizeof *gguf->pairs, by_key);
 }
 
 static bool values_of(const dn_gguf *gguf, const char *key, bool is_array, dn_gguf_array *values) {
