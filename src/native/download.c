@@ -9,7 +9,7 @@
 #include "native/os.h"
 #include "native/repo.h"
 
-enum { MAX_ATTEMPTS = 4, HEAD_SIZE = 64, PIECE_SIZE = 32 << 10, SHA256_SIZE = 32 };
+enum { MAX_ATTEMPTS = 4, HEAD_SIZE = 64, PIECE_SIZE = 32 << 10 };
 
 typedef struct {
   dn_repo *repo;
@@ -77,32 +77,36 @@ static bool check_start(const download *d, dunlin_error *err) {
   return dn_fail(err, DUNLIN_ERROR_FORMAT, "cannot download %s: what the server sent is no such kind of file", path);
 }
 
-static bool hash_part(const download *d, unsigned char digest[SHA256_SIZE], dunlin_error *err) {
+// A blob is named by its SHA-256 if it is in Git LFS, and otherwise as Git names it. It is read back, since an earlier
+// process may have begun it.
+static bool name_part(const download *d, bool large, char name[2 * EVP_MAX_MD_SIZE + 1], dunlin_error *err) {
   EVP_MD_CTX *hash = EVP_MD_CTX_new();
-  bool read = true, ok = hash && EVP_DigestInit_ex(hash, EVP_sha256(), NULL);
   char piece[PIECE_SIZE];
+  size_t size = large ? 0 : (size_t)snprintf(piece, sizeof piece, "blob %" PRIu64, d->have) + 1;
+  bool read = true, ok = hash && EVP_DigestInit_ex(hash, large ? EVP_sha256() : EVP_sha1(), NULL) &&
+                         EVP_DigestUpdate(hash, piece, size);
   for (uint64_t at = 0; ok && at < d->have; at += sizeof piece) {
-    size_t size = (size_t)DN_MIN(d->have - at, (uint64_t)sizeof piece);
+    size = (size_t)DN_MIN(d->have - at, (uint64_t)sizeof piece);
     read = dn_os_read(d->part, at, piece, size, err);
     ok = read && EVP_DigestUpdate(hash, piece, size);
   }
-  ok = ok && EVP_DigestFinal_ex(hash, digest, NULL);
+  unsigned char digest[EVP_MAX_MD_SIZE];
+  unsigned count = 0;
+  ok = ok && EVP_DigestFinal_ex(hash, digest, &count);
   EVP_MD_CTX_free(hash);
-  return ok || (read && dn_fail(err, DUNLIN_ERROR_IO, "libcrypto cannot compute the SHA-256 of %s", d->file->path));
+  for (size_t i = 0; i < count; i++) (void)snprintf(name + 2 * i, 3, "%02x", digest[i]);
+  return ok || (read && dn_fail(err, DUNLIN_ERROR_IO, "libcrypto cannot compute the hash of %s", d->file->path));
 }
 
-// The blob of a Git LFS file is named by its SHA-256. It is read back, since an earlier process may have begun it.
 static bool check_hash(const download *d, dunlin_error *err) {
-  unsigned char digest[SHA256_SIZE];
-  char digits[2 * SHA256_SIZE + 1];
-  if (strlen(d->file->blob) != sizeof digits - 1) return true;
-  if (!hash_part(d, digest, err)) return false;
-  for (size_t i = 0; i < SHA256_SIZE; i++) (void)snprintf(digits + 2 * i, 3, "%02x", digest[i]);
-  if (strcmp(digits, d->file->blob) == 0) return true;
+  char name[2 * EVP_MAX_MD_SIZE + 1] = "";
+  bool large = strlen(d->file->blob) == DN_SHA256_DIGITS;
+  if (!name_part(d, large, name, err)) return false;
+  if (strcmp(name, d->file->blob) == 0) return true;
   (void)dn_os_empty(d->part, NULL);
   return dn_fail(err, DUNLIN_ERROR_FORMAT,
-                 "cannot download %s: it is damaged, for its SHA-256 is not the hub's (try again to fetch it afresh)",
-                 d->file->path);
+                 "cannot download %s: it is damaged, for its %s is not the hub's (try again to fetch it afresh)",
+                 d->file->path, large ? "SHA-256" : "SHA-1");
 }
 
 static bool download_blob(dn_repo *repo, const dn_repo_file *file, const char *blob, dunlin_error *err) {

@@ -9,7 +9,7 @@
 
 #define ALPHANUMERIC "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-enum { MAX_PAGES = 100, MAX_REPLY = 16 << 20, SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
+enum { MAX_PAGES = 100, MAX_REPLY = 16 << 20 };
 
 const char *dn_repo_text(dn_repo *repo, const char *format, ...) {
   dn_buf text = {0};
@@ -32,7 +32,7 @@ static const char *keep(dn_repo *repo, dn_buf *buf) {
 }
 
 static const char *first_word(dn_repo *repo, const char *text) {
-  text += strspn(text, " \t\r\n");
+  text += strspn(text, " \t\r\n\xef\xbb\xbf"); // a byte order mark too
   return dn_repo_text(repo, "%.*s", (int)strcspn(text, " \t\r\n"), text);
 }
 
@@ -109,7 +109,7 @@ static bool is_hash(const char *text, size_t digits) {
 static bool set_commit(dn_repo *repo, const char *commit) {
   dn_buf_truncate(&repo->files, 0);
   repo->listed = false;
-  if (!is_hash(commit, SHA1_DIGITS)) return false;
+  if (!is_hash(commit, DN_SHA1_DIGITS)) return false;
   memcpy(repo->commit, commit, sizeof repo->commit);
   return true;
 }
@@ -139,7 +139,7 @@ static bool read_tree(dn_repo *repo, const char *text) {
     yyjson_val *file = yyjson_obj_iter_get_val(path), *size = yyjson_obj_get(file, "size");
     const char *large = yyjson_get_str(yyjson_obj_get(file, "lfs_sha256"));
     const char *blob = large ? large : yyjson_get_str(yyjson_obj_get(file, "blob_id"));
-    ok = is_hash(blob, large ? SHA256_DIGITS : SHA1_DIGITS) && yyjson_is_uint(size);
+    ok = is_hash(blob, large ? DN_SHA256_DIGITS : DN_SHA1_DIGITS) && yyjson_is_uint(size);
     if (ok && dn_name_stays_inside(dn_json_text(path)))
       add_file(repo, yyjson_get_str(path), blob, yyjson_get_uint(size));
   }
@@ -167,7 +167,7 @@ bool dn_repo_list_cached(dn_repo *repo) {
 
 bool dn_repo_adopt(dn_repo *repo, dunlin_error *err) {
   return strcmp(file_text(repo, ref_path(repo)), repo->commit) == 0 ||
-         dn_os_write_file(ref_path(repo), repo->commit, SHA1_DIGITS, err);
+         dn_os_write_file(ref_path(repo), repo->commit, DN_SHA1_DIGITS, err);
 }
 
 // ---- The hub's API ----

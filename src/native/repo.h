@@ -10,6 +10,8 @@
 #include "format/settings.h"
 #include "native/http.h"
 
+enum { DN_SHA1_DIGITS = 40, DN_SHA256_DIGITS = 64 };
+
 typedef struct {
   const char *path;
   const char *blob; // its hash; NULL if the file is known only from the snapshot
@@ -23,7 +25,7 @@ typedef struct {
   bool offline;  // the environment forbids the network
   dn_http *http; // NULL until the hub has been asked; until then nothing is downloaded
 
-  char commit[41];
+  char commit[DN_SHA1_DIGITS + 1];
   dn_buf files; // of dn_repo_file: all that the commit has, if `listed`, or else those of the snapshot
   bool listed;
 

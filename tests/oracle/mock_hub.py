@@ -29,14 +29,16 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[:stop_after])
+        if stop_after:
+            self.server.hub.hang_up.wait()
 
     def do_GET(self):
         hub, url = self.server.hub, urlsplit(self.path)
         path, token = unquote(url.path), self.headers.get("Authorization")
         hub.requests.append((self.server is hub.storage, path, token))
-        if self.server is hub.storage:
+        if self.server is hub.storage and path[1:] in hub.files:
             self.send_file(path[1:])
-        elif hub.token and token != f"Bearer {hub.token}":
+        elif self.server is hub.front and hub.token and token != f"Bearer {hub.token}":
             self.reply(401)
         elif hub.api_reply:
             self.reply(200, hub.api_reply)
@@ -45,7 +47,8 @@ class Handler(BaseHTTPRequestHandler):
         elif path == f"/api/models/{REPO}/tree/{hub.commit}":
             start = int(parse_qs(url.query).get("cursor", [0])[0])
             entries = [{"type": "directory", "path": "sub", "oid": "0" * 40}, *map(hub.entry, hub.files)]
-            link = {"Link": f'<{hub.url}{path}?cursor={start + PAGE}>; rel="next"'}
+            origin = hub.storage_url if hub.pages_elsewhere else hub.url
+            link = {"Link": f'<{origin}{path}?cursor={start + PAGE}>; rel="next"'}
             self.reply(200, json.dumps(entries[start:][:PAGE]).encode(), link if entries[start + PAGE :] else {})
         elif path.startswith((f"/{REPO}/resolve/{hub.commit}/", f"/{REPO}/resolve/main/")):
             self.resolve(path.split("/", 5)[5])
@@ -62,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
         about = {"X-Repo-Commit": hub.commit, "X-Linked-ETag": blob_name(file, data), "X-Linked-Size": len(data)}
         if not is_large(file):
             return self.send_file(file, about)
-        self.reply(302, headers=about | {"Location": f"http://localhost:{hub.storage.server_port}/{quote(file)}"})
+        self.reply(302, headers=about | {"Location": f"{hub.storage_url}/{quote(file)}"})
 
     def send_file(self, file, headers=None):
         hub = self.server.hub
@@ -83,11 +86,15 @@ class MockHub:
         self.token = None  # that the hub demands
         self.api_reply = None  # sent in place of everything
         self.stop_after = None  # bytes of a large file, at which each connection breaks
+        self.hang_up = threading.Event()  # while it is clear, such a connection stalls instead
+        self.hang_up.set()
         self.ranges = True
+        self.pages_elsewhere = False  # the storage serves the listing's later pages
         self.requests = []  # (to the storage?, path, Authorization)
         self.downloads = []  # (path, first byte)
         self.front, self.storage = self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
         self.url = f"http://127.0.0.1:{self.front.server_port}"
+        self.storage_url = f"http://localhost:{self.storage.server_port}"
         for server in self.servers:
             server.hub, server.handle_error = self, lambda *_: None  # clients hang up on bad replies
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -99,6 +106,7 @@ class MockHub:
         self.close()
 
     def close(self):
+        self.hang_up.set()
         for server in self.servers:
             server.shutdown()
             server.server_close()

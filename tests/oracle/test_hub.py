@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 from conftest import REAL_MODEL
 from mock_hub import REPO, MockHub
 from runners import ARGUMENT, FORMAT, IO, UNSUPPORTED, Probe
+from server_kit import until
 from test_files import HTML, POINTER
 
 NAME = f"hf:{REPO}"
@@ -178,6 +180,45 @@ def test_one_wrong_bit_is_not_cached(client, hub, cache, resumed):
     assert (client.pull(NAME)[0] / WEIGHTS).read_bytes() == data
 
 
+def test_one_wrong_bit_in_a_small_file_is_not_cached(client, hub, cache):
+    data = hub.files["config.json"]
+    hub.served["config.json"] = flipped(data, data.index(b"512"))
+    client.refuses(NAME, status=FORMAT, says="config.json: it is damaged, for its SHA-1 is not the hub's")
+    hub.check_cache(cache)
+
+
+def test_a_pull_that_is_killed_hands_over_to_one_that_waits(client, hub, cache):
+    hub.stop_after = 100_000
+    hub.hang_up.clear()
+    command = [client.program, "--pull", NAME]
+    with subprocess.Popen(command, env=client.env, stderr=subprocess.DEVNULL) as first, ThreadPoolExecutor() as pool:
+        try:
+            until(lambda: [part.stat().st_size for part in cache.glob(f"*/blobs/{'?' * 64}.*")] == [100_000])
+            hub.stop_after = None
+            hub.requests.clear()
+            second = pool.submit(client.pull, NAME)
+            until(lambda: hub.requests)
+            hub.check_cache(cache)
+            assert not list(cache.glob("*/refs/*"))
+        finally:
+            first.kill()
+        assert (second.result()[0] / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
+    assert [start for name, start in hub.downloads if name == WEIGHTS] == [0, 100_000]
+
+
+@pytest.mark.parametrize("room", [0, 512, 100_352])  # the list of files fails; config.json; the weights
+def test_a_full_disk(client, hub, cache, room):
+    program = client.program
+    client.program = "/bin/sh"
+    limited = f'trap "" XFSZ; ulimit -f {room // 512}; exec "$@"'
+    client.refuses("-c", limited, "sh", program, NAME, status=IO, says="File too large")
+    hub.check_cache(cache)
+    assert not list(cache.glob("*/refs/*")) and not list(cache.rglob("*.tmp"))
+    client.program = program
+    assert (client.pull(NAME)[0] / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
+    assert hub.downloads[-1] == (WEIGHTS, room if room > 512 else 0)
+
+
 def test_an_error_page_does_not_cost_what_was_fetched(client, hub):
     hub.stop_after = 100_000
     client.refuses(NAME, status=IO, says="try again to resume")
@@ -227,9 +268,11 @@ def test_pulls_at_once_fetch_each_file_once(client, hub, cache):
 
 @pytest.mark.parametrize("source", ["variable", "file"])
 def test_the_token_goes_to_the_hub_alone(client, hub, cache, source):
-    hub.token = "secret"
+    hub.token, hub.pages_elsewhere = "secret", True
+    if source == "file":  # another port is another origin too
+        hub.storage_url = hub.storage_url.replace("localhost", "127.0.0.1")
     cache.mkdir(parents=True)
-    (cache.parent / "token").write_text("secret\n" if source == "file" else "stale")
+    (cache.parent / "token").write_bytes(b"\xef\xbb\xbfsecret\r\n" if source == "file" else b"stale")
     client.env |= {"HF_TOKEN": "secret"} if source == "variable" else {}
     client.pull(NAME)
     assert {(to_storage, token) for to_storage, _, token in hub.requests} == {(False, "Bearer secret"), (True, None)}
