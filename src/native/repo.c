@@ -39,8 +39,17 @@ static const char *first_word(dn_repo *repo, const char *text) {
 // "" if it cannot be read.
 static const char *file_text(dn_repo *repo, const char *path) {
   dn_buf contents = {0};
-  (void)dn_os_read_file(path, &contents, NULL);
+  dunlin_error err = {0};
+  (void)dn_os_read_file(path, &contents, &err);
+  repo->out_of_memory |= err.status == DUNLIN_ERROR_MEMORY;
   return keep(repo, &contents);
+}
+
+static yyjson_doc *parse(dn_repo *repo, dn_str text) {
+  yyjson_read_err problem;
+  yyjson_doc *doc = yyjson_read_opts((char *)text.data, text.size, 0, NULL, &problem);
+  repo->out_of_memory |= problem.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION;
+  return doc;
 }
 
 // ---- The environment ----
@@ -130,7 +139,7 @@ const dn_repo_file *dn_repo_find(const dn_repo *repo, const char *path) {
 // only a large file has the last three. Its paths and hashes become names on this machine, so each is checked: a
 // file whose path would leave the snapshot is left out.
 static bool read_tree(dn_repo *repo, const char *text) {
-  yyjson_doc *doc = dn_json_parse(dn_str_of(text), NULL);
+  yyjson_doc *doc = parse(repo, dn_str_of(text));
   yyjson_val *root = yyjson_doc_get_root(doc);
   bool ok = yyjson_get_uint(yyjson_obj_get(root, "format_version")) == 1;
   yyjson_obj_iter each = yyjson_obj_iter_with(yyjson_obj_get(root, "files"));
@@ -195,7 +204,8 @@ static yyjson_doc *get_json(dn_repo *repo, const char *url, dn_buf *next_page, d
   dn_buf body = {0};
   dn_http_get get = {.url = url, .receive = collect, .user = &body, .next_page = next_page};
   yyjson_doc *doc = NULL;
-  if (dn_repo_get(repo, &get, "cannot list the repository", err) && !(doc = yyjson_read(body.data, body.size, 0)))
+  if (dn_repo_get(repo, &get, "cannot list the repository", err) &&
+      !(doc = parse(repo, (dn_str){body.data, body.size})))
     dn_error_set(err, DUNLIN_ERROR_IO, "%s answered with %s, not with JSON", repo->endpoint,
                  dn_check_stand_in((dn_str){body.data, body.size}, NULL) ? "something else" : "an HTML page");
   dn_buf_free(&body);
@@ -203,14 +213,16 @@ static yyjson_doc *get_json(dn_repo *repo, const char *url, dn_buf *next_page, d
 }
 
 // From the API's {"type", "path", "size", "oid", "lfs": {"oid", "size"}, "xetHash"} to an entry of a tree.
+// False: out of memory.
 static bool add_to_tree(yyjson_mut_doc *tree, yyjson_mut_val *files, yyjson_val *item) {
   static const char *const fields[][2] = {
       {"size", "/size"},         {"blob_id", "/oid"},      {"lfs_sha256", "/lfs/oid"},
       {"lfs_size", "/lfs/size"}, {"xet_hash", "/xetHash"},
   };
-  if (!yyjson_equals_str(yyjson_obj_get(item, "type"), "file")) return true;
+  yyjson_val *path = yyjson_obj_get(item, "path");
+  if (!yyjson_equals_str(yyjson_obj_get(item, "type"), "file") || !yyjson_is_str(path)) return true;
   yyjson_mut_val *file = yyjson_mut_obj(tree);
-  bool ok = yyjson_mut_obj_add(files, yyjson_val_mut_copy(tree, yyjson_obj_get(item, "path")), file);
+  bool ok = yyjson_mut_obj_add(files, yyjson_val_mut_copy(tree, path), file);
   for (size_t i = 0; ok && i < DN_COUNT(fields); i++) {
     yyjson_val *value = yyjson_ptr_get(item, fields[i][1]);
     ok = !value || yyjson_mut_obj_add_val(tree, file, fields[i][0], yyjson_val_mut_copy(tree, value));
@@ -232,7 +244,8 @@ static bool get_pages(dn_repo *repo, yyjson_mut_doc *tree, yyjson_mut_val *files
     if (!doc) return false;
     bool ok = page < MAX_PAGES && yyjson_is_arr(yyjson_doc_get_root(doc));
     yyjson_arr_iter each = yyjson_arr_iter_with(yyjson_doc_get_root(doc));
-    while (ok && yyjson_arr_iter_has_next(&each)) ok = add_to_tree(tree, files, yyjson_arr_iter_next(&each));
+    while (ok && yyjson_arr_iter_has_next(&each))
+      repo->out_of_memory |= !add_to_tree(tree, files, yyjson_arr_iter_next(&each));
     yyjson_doc_free(doc);
     if (!ok) return bad_list(repo, err);
   }

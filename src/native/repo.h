@@ -7,7 +7,7 @@
 //   .locks/models--OWNER--NAME/HASH.lock       held while the blob is written
 #pragma once
 
-#include "format/settings.h"
+#include "format/json.h"
 #include "native/http.h"
 
 enum { DN_SHA1_DIGITS = 40, DN_SHA256_DIGITS = 64 };
@@ -30,7 +30,7 @@ typedef struct {
   bool listed;
 
   dn_arena arena;
-  bool out_of_memory; // sticky, for dn_repo_text
+  bool out_of_memory; // sticky; it overrules any other failure
 } dn_repo;
 
 // Checks the id and reads the environment. Close the repository whether or not this succeeds.
