@@ -190,3 +190,9 @@ WRAP(WGPUFuture, wgpuBufferMapAsync, WGPUBuffer buffer, WGPUMapMode mode, size_t
   may_lose(device_in_use);
   return future;
 }
+
+// The null backend copies nothing.
+WRAP(const void *, wgpuBufferGetConstMappedRange, WGPUBuffer buffer, size_t offset, size_t size) {
+  const void *bytes = real_wgpuBufferGetConstMappedRange(buffer, offset, size);
+  return hollow && bytes ? memset((void *)bytes, 0, size) : bytes;
+}

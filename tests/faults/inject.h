@@ -13,7 +13,7 @@ typedef enum {
 
 enum { MAX_POINTS = 1 << 22 };
 
-// Dawn's null backend and empty shaders take the GPU's place: everything is validated, and nothing is computed.
+// Dawn's null backend and empty shaders take the GPU's place: nothing is computed, and every result is zero.
 void inject_hollow_gpu(void);
 
 // Each holds for this thread until inject_stop. The first only notes the call stack of each point, as a hash.
