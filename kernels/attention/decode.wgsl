@@ -10,6 +10,8 @@
 #include attention/softmax.wgsl
 #include attention/project.wgsl
 #include attention/finish.wgsl
+#let TOPS = QUERIES
+#include attention/top.wgsl
 
 #let SHARES = THREADS / KEYS
 #let MY_OCTETS = ceil_div(OCTETS, SHARES)
@@ -19,7 +21,7 @@
 #require SLICES * OCTETS <= THREADS && SLICES <= 64
 
 var<workgroup> head_words: array<vec4u, STAGED_HEADS * HEAD_QUADS>;
-// Two tiles' scores; at the end, the slices' sums and states for MERGED heads at a time.
+// Two tiles' scores; at the end, the slices' sums, each followed by its weight, for MERGED heads at a time.
 var<workgroup> scratch: array<f32, max(2 * SCORES, MERGED * SLICES * SUMS_STRIDE)>;
 // The token's own key and value, so that no load has to wait for them.
 var<workgroup> new_k: array<k_Element, k_elements>;
@@ -73,6 +75,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
 
   let new_page = page_of(group.y, token.position);
   hide_1024(group.z);
+  start_tops(thread);
   project(thread, group.y, token.rotary, first_query);
   #if APPENDS
     choose_scales(thread);
@@ -171,38 +174,40 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups: ve
       write_cache(thread, new_page, head, token.position);
     }
   #end
+  if thread < SLICES {
+    #unroll q QUERIES
+      offer_top(q, state[q].x);
+    #end
+  }
   #unroll turn ceil_div(QUERIES, MERGED)
     #let COUNT = min(MERGED, QUERIES - turn * MERGED)
     workgroupBarrier();
     if thread < SLICES * OCTETS {
       #unroll q COUNT
+        #let QUERY = turn * MERGED + q
         let at = (q * SLICES + slice) * SUMS_STRIDE;
+        let fade = exp2(state[QUERY].x - top_of(QUERY));
         #unroll i 8
-          scratch[at + 8 * octet + i] = acc[turn * MERGED + q][i / 4][i % 4];
+          scratch[at + 8 * octet + i] = acc[QUERY][i / 4][i % 4] * fade;
         #end
         if octet == 0 {
-          scratch[at + HEAD_SIZE] = state[turn * MERGED + q].x;
-          scratch[at + HEAD_SIZE + 1] = state[turn * MERGED + q].y;
+          scratch[at + HEAD_SIZE] = state[QUERY].y * fade;
         }
       #end
     }
     workgroupBarrier();
-    for (var task = thread; task < COUNT * HEAD_QUADS; task += THREADS) {
-      let first = task / HEAD_QUADS * SLICES * SUMS_STRIDE;
-      var merged = vec2f(NO_SCORE, 0);
-      var sum: vec4f;
+    for (var task = thread; task < COUNT * (HEAD_QUADS + 1); task += THREADS) {
+      let query = turn * MERGED + task / (HEAD_QUADS + 1);
+      let quad = task % (HEAD_QUADS + 1);
+      var sum = vec4f();
       #unroll i SLICES
-        merged.x = max(merged.x, scratch[first + i * SUMS_STRIDE + HEAD_SIZE]);
+        let at = (task / (HEAD_QUADS + 1) * SLICES + i) * SUMS_STRIDE + 4 * quad;
+        sum += vec4f(scratch[at], scratch[at + 1], scratch[at + 2], scratch[at + 3]);
       #end
-      #unroll i SLICES
-        let fade = exp2(scratch[first + i * SUMS_STRIDE + HEAD_SIZE] - merged.x);
-        let at = first + i * SUMS_STRIDE + task % HEAD_QUADS * 4;
-        merged.y += fade * scratch[first + i * SUMS_STRIDE + HEAD_SIZE + 1];
-        sum += fade * vec4f(scratch[at], scratch[at + 1], scratch[at + 2], scratch[at + 3]);
-      #end
-      set_head_quad(turn * MERGED * HEAD_QUADS + task, sum);
-      if task % HEAD_QUADS == 0 {
-        states[turn * MERGED + task / HEAD_QUADS] = merged;
+      if quad < HEAD_QUADS {
+        set_head_quad(query * HEAD_QUADS + quad, sum);
+      } else {
+        states[query] = vec2f(top_of(query), sum.x);
       }
     }
   #end

@@ -4,59 +4,66 @@
 #let STAGED_HEADS = 1
 #let HEAD_QUADS = HEAD_SIZE / 4
 #let LANES = THREADS / HEAD_QUADS
-#let BATCH = 8
+#let BATCH = 4
+#let TOPS = 1
 #include codes.wgsl
 #include step.wgsl
 #include attention/heads.wgsl
 #include attention/softmax.wgsl
 #include attention/finish.wgsl
+#include attention/top.wgsl
 
 #read partials: array<vec4f>
 
-struct Partial { sum: vec4f, state: vec2f }
-
 var<workgroup> head_words: array<vec4u, STAGED_HEADS * HEAD_QUADS>;
-var<workgroup> lanes: array<Partial, THREADS>;
-
-// Sets `mine` to the join of the array `batch`.
-#macro join(count)
-  mine = Partial(vec4f(), vec2f(NO_SCORE, 0));
-  #unroll i count
-    mine.state.x = max(mine.state.x, batch[i].state.x);
-  #end
-  #unroll i count
-    let fade = exp2(batch[i].state.x - mine.state.x);
-    mine.sum += batch[i].sum * fade;
-    mine.state.y += batch[i].state.y * fade;
-  #end
-#end
+var<workgroup> lanes: array<vec4f, LANES * (HEAD_QUADS + 1)>; // each one's sums, then its weight
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   let splits = tokens[group.y].splits;
-  var mine = Partial(vec4f(), vec2f(NO_SCORE, 0));
-  for (var split = thread / HEAD_QUADS; split < splits; split += BATCH * LANES) {
-    var batch: array<Partial, BATCH + 1>;
-    batch[BATCH] = mine;
+  let lane = thread / HEAD_QUADS;
+  let quad = thread % HEAD_QUADS;
+  start_tops(thread);
+  workgroupBarrier();
+  var sum = vec4f();
+  var state = vec2f(NO_SCORE, 0);
+  for (var split = lane; split < splits; split += BATCH * LANES) {
+    var sums: array<vec4f, BATCH>;
+    var theirs: array<vec2f, BATCH>;
+    var top = state.x;
     #unroll i BATCH
       let at = partial_at(group.y, group.x, min(split + i * LANES, splits - 1), splits);
-      let state = select(vec2f(MASKED, 0), partials[at + HEAD_QUADS].xy, split + i * LANES < splits);
-      batch[i] = Partial(partials[at + thread % HEAD_QUADS], state);
+      sums[i] = partials[at + quad];
+      theirs[i] = select(vec2f(MASKED, 0), partials[at + HEAD_QUADS].xy, split + i * LANES < splits);
+      top = max(top, theirs[i].x);
     #end
-    #let COUNT = BATCH + 1
-    #use join(COUNT)
+    sum *= exp2(state.x - top);
+    state = vec2f(top, state.y * exp2(state.x - top));
+    #unroll i BATCH
+      let fade = exp2(theirs[i].x - top);
+      sum += sums[i] * fade;
+      state.y += theirs[i].y * fade;
+    #end
   }
-  lanes[thread] = mine;
+  if quad == 0 {
+    offer_top(0, state.x);
+  }
   workgroupBarrier();
-  if thread < HEAD_QUADS {
-    var batch: array<Partial, LANES>;
+  let fade = exp2(state.x - top_of(0));
+  lanes[lane * (HEAD_QUADS + 1) + quad] = sum * fade;
+  if quad == 0 {
+    lanes[lane * (HEAD_QUADS + 1) + HEAD_QUADS] = vec4f(state.y * fade);
+  }
+  workgroupBarrier();
+  for (var at = thread; at <= HEAD_QUADS; at += THREADS) {
+    var total = vec4f();
     #unroll i LANES
-      batch[i] = lanes[thread + i * HEAD_QUADS];
+      total += lanes[i * (HEAD_QUADS + 1) + at];
     #end
-    #use join(LANES)
-    set_head_quad(thread, mine.sum);
-    if thread == 0 {
-      states[0] = mine.state;
+    if at < HEAD_QUADS {
+      set_head_quad(at, total);
+    } else {
+      states[0] = vec2f(top_of(0), total.x);
     }
   }
   workgroupBarrier();

@@ -1,6 +1,8 @@
 // Buffers, pipelines and commands on an open device.
+#include <math.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "gpu/dawn.h"
 
 struct dn_pipeline {
@@ -154,7 +156,7 @@ static bool finished(dn_gpu *gpu, WGPUFuture future, uint64_t timeout) {
   WGPUWaitStatus status;
   do // a host's instance may not allow timed waits
     status = wgpuInstanceWaitAny(gpu->instance, 1, &(WGPUFutureWaitInfo){future}, gpu->borrowed ? 0 : timeout);
-  while (timeout && status == WGPUWaitStatus_TimedOut);
+  while (timeout == UINT64_MAX && status == WGPUWaitStatus_TimedOut);
   if (status == WGPUWaitStatus_Error) dn_gpu_report(gpu, DUNLIN_ERROR_GPU, "WebGPU error", dn_view("a wait failed"));
   return status != WGPUWaitStatus_TimedOut;
 }
@@ -215,9 +217,20 @@ void dn_gpu_read_timers(dn_gpu *gpu, dn_slice readback, uint32_t count) {
   dn_gpu_read(gpu, readback, (dn_slice){&(dn_buffer){.handle = gpu->times}, 0, 16ULL * count});
 }
 
+// With nothing queued behind a map, the GPU idles until the host has seen it, and a thread that sleeps wakes 0.1 to
+// 0.5 ms late. So it first polls, for about as long as a short step takes.
+static bool finished_soon(dn_gpu *gpu, WGPUFuture future, uint64_t timeout) {
+  if (gpu->maps.size > sizeof future || gpu->caps.adapter.software) return false;
+  for (double start = dn_seconds_now(); fabs(dn_seconds_now() - start) < DN_MIN(1e-9 * (double)timeout, 0.005);)
+    if (finished(gpu, future, 0)) return true;
+  return false;
+}
+
 // Maps finish in the order of their submissions.
 static bool finish_oldest_map(dn_gpu *gpu, uint64_t timeout) {
-  if (!gpu->maps.size || !finished(gpu, *(WGPUFuture *)(void *)gpu->maps.data, timeout)) return false;
+  if (!gpu->maps.size) return false;
+  WGPUFuture oldest = *(WGPUFuture *)(void *)gpu->maps.data;
+  if (!finished_soon(gpu, oldest, timeout) && !finished(gpu, oldest, timeout)) return false;
   memmove(gpu->maps.data, gpu->maps.data + sizeof(WGPUFuture), gpu->maps.size - sizeof(WGPUFuture));
   dn_buf_truncate(&gpu->maps, gpu->maps.size - sizeof(WGPUFuture));
   return true;

@@ -1,18 +1,10 @@
 // The calls that wait: they drive the core with reads from files and with dn_gpu_wait.
 #include "native/engine.h"
 
-#include <time.h>
-
 #include "native/files.h"
 #include "native/gpu.h"
 #include "native/os.h"
 #include "native/tuned.h"
-
-double dn_seconds_now(void) {
-  struct timespec now = {0};
-  (void)timespec_get(&now, TIME_UTC);
-  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static bool load_weights(dn_decoder *decoder, const dunlin_model *model, dunlin_progress progress, dunlin_error *err) {
   dn_gpu *gpu = decoder->ops.gpu;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "api/engine.h"
+#include "base/clock.h"
 
-double dn_seconds_now(void);
 
 // Sets up speculation and a clock, reads the weights, and waits for the kernels.
 bool dn_engine_load(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err);

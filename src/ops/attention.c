@@ -175,7 +175,8 @@ static dn_launch attending(const dn_attention_shape *shape, uint32_t kv_heads, d
 
 static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first,
                        bool split) {
-  const dn_decode_variant *v = &attention->choice.decode[split];
+  // Many sequences fill the cores as splits do, and then the same tiles are best.
+  const dn_decode_variant *v = &attention->choice.decode[split || call->min_tokens > DN_VECTOR_TOKENS];
   uint32_t heads = offer_cache(plan, attention, call->cache, first) * group_of(&attention->shape);
   offer_projection(plan, &attention->shape, call);
   dn_plan_set(plan, "THREADS=%u KEYS=%u QUERIES=%u SLICES=%u MERGED=%u SPLIT=%d", v->threads, v->keys, v->queries,
