@@ -30,7 +30,7 @@ const dn_tiled_variant dn_tiled_variants[] = {
     {DN_TILED_THREADS, 64, 32, 128, 8, false, true, 128, DN_CLASS_LARGE},
     {DN_TILED_THREADS, 32, 32, 128, 8, false, true, 128, DN_CLASS_LARGE | DN_CLASS_SMALL},
     {DN_TILED_THREADS, 32, 16, 64, 8, false, true, 256, DN_CLASS_ANY},
-    {DN_TILED_THREADS, 16, 16, 32, 16, false, true, 512, DN_CLASS_ANY},
+    {DN_TILED_THREADS, 32, 16, 128, 32, false, true, 512, DN_CLASS_LARGE | DN_CLASS_SMALL},
     {DN_TILED_ROWS, 32, 4, 32, 1, false, true, 512, DN_CLASS_ANY}, // the largest heads in 16 KiB
 };
 const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
