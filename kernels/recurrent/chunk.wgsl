@@ -33,12 +33,16 @@ alias Octet = mat2x4f;
 #write values: array<Octet>   // [token][value head]
 #write fades: array<vec4f>    // [slot][value head][i]: g[i], g[last], and a bound on a channel's sum of v squared
 
+fn interleaved(row: u32, octet: u32, rows: u32) -> u32 {
+  return (octet / SPAN * rows + row) * SPAN + octet % SPAN;
+}
+
 fn probe_at(slot: u32, key_head: u32, row: u32, octet: u32) -> u32 {
-  return (((slot * KEY_HEADS + key_head) * (KEY_OCTETS / SPAN) + octet / SPAN) * PROBE_ROWS + row) * SPAN + octet % SPAN;
+  return (slot * KEY_HEADS + key_head) * KEY_OCTETS * PROBE_ROWS + interleaved(row, octet, PROBE_ROWS);
 }
 
 fn effect_at(slot: u32, head: u32, row: u32, octet: u32) -> u32 {
-  return (((slot * VALUE_HEADS + head) * (CHUNK_OCTETS / SPAN) + octet / SPAN) * EFFECT_ROWS + row) * SPAN + octet % SPAN;
+  return (slot * VALUE_HEADS + head) * CHUNK_OCTETS * EFFECT_ROWS + interleaved(row, octet, EFFECT_ROWS);
 }
 
 fn value_at(token: u32, head: u32, octet: u32) -> u32 {

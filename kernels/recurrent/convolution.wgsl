@@ -25,10 +25,11 @@ const NO_STATE = 0xffffffffu;
 
 // The state to write after so many of a run's tokens, if any.
 fn state_after(run: Run, count: u32) -> u32 {
-  return select(select(NO_STATE, run.checkpoint_state, count == run.checkpoint_after), run.to_state, count == run.count);
+  let checkpoint = select(NO_STATE, run.checkpoint_state, count == run.checkpoint_after);
+  return select(checkpoint, run.to_state, count == run.count);
 }
 
-// Four neighbouring channels: their quad among the convolution's, in a row of inputs, and among those that a state keeps.
+// Four neighbouring channels: their quad among the convolution's, in a row of inputs, and among those of a state.
 struct Channels { quad: u32, column: u32, kept: u32 }
 
 alias Window = array<vec4f, TAPS - 1>; // the oldest first
@@ -66,7 +67,7 @@ fn keep_windows(run: Run, channels: Channels) {
   keep_window(run.to_state, channels, last);
 }
 
-#default CONVOLVES = 1
+#default CONVOLVES = 1 // a kernel that only keeps windows needs no weights
 #if CONVOLVES
   #write weights: array<vec4f> // see dn_recurrent_weights
 

@@ -5,8 +5,8 @@
 //   S += outer(k, beta * (v - k S))
 //   result = norm(q S * QUERY_SCALE) * gains * silu(Z)
 //
-// A state holds every head's S, and then for each value head the convolution's past inputs of its v, k and q. A key head's
-// are thus kept once for each value head of its GROUP, and no two workgroups share any.
+// A state holds every head's S, and then for each value head the convolution's past inputs of its v, k and q.
+// A key head's are thus kept once for each value head of its GROUP, and no two workgroups share any.
 
 #let GROUP = VALUE_HEADS / KEY_HEADS
 #let KEY_QUADS = KEY_SIZE / 4
@@ -41,15 +41,15 @@ fn convolved(token: u32, channels: Channels) -> vec4f {
 }
 
 #if CONVOLVES
-  // Loads what fade_and_beta takes.
+  // What fade_and_beta takes: a, b, the decay and its bias. It only loads, so that nothing waits here.
   fn load_gates(token: u32, head: u32) -> vec4f {
-    var given = vec4f(0, 0, weights[DECAY_AT / 4 + head / 4][head % 4], weights[DECAY_BIAS_AT / 4 + head / 4][head % 4]);
+    var pair: vec2f;
     #unroll part PARTS
       let at = (token * PARTS + part) * QKV_WIDTH + head + vec2u(ALPHA_AT, BETA_AT);
       let more = vec2f(qkv[at.x / 4][at.x % 4], qkv[at.y / 4][at.y % 4]);
-      given = vec4f(select(given.xy + more, more, part == 0), given.zw);
+      pair = select(pair + more, more, part == 0);
     #end
-    return given;
+    return vec4f(pair, weights[(DECAY_AT + head) / 4][head % 4], weights[(DECAY_BIAS_AT + head) / 4][head % 4]);
   }
 
   fn fade_and_beta(given: vec4f) -> vec2f {

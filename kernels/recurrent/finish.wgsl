@@ -32,9 +32,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         #unroll quad 4
           z[quad] = projected(token, Z_AT / 4 + 4 * unit + quad);
         #end
-        let gates = times_gains(Unit(silu(z[0]), silu(z[1]), silu(z[2]), silu(z[3])), weights[GAINS_AT / 16 + unit % HEAD_UNITS]);
+        let gains = weights[GAINS_AT / 16 + unit % HEAD_UNITS];
         squares[unit] = unit_squares(row[i]);
-        row[i] = times_gains(row[i], gates);
+        row[i] = times_gains(times_gains(row[i], gains), Unit(silu(z[0]), silu(z[1]), silu(z[2]), silu(z[3])));
       #end
     }
   #end

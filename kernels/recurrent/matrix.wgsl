@@ -25,13 +25,15 @@ fn share(row: u32, octet: u32, v: Octet) {
   #unroll turn PROBE_TURNS
     let task = min(turn * SUBGROUPS + worker, PROBE_TASKS - 1);
     #unroll d PROBE_DEPTH
-      let at = probe_at(next_slot, key_head_of(head), task % PROBE_FRAGMENTS * MATRIX_M, (task / PROBE_FRAGMENTS * PROBE_DEPTH + d) * MATRIX_K / 8);
+      let depth = (task / PROBE_FRAGMENTS * PROBE_DEPTH + d) * MATRIX_K;
+      let at = probe_at(next_slot, key_head_of(head), task % PROBE_FRAGMENTS * MATRIX_M, depth / 8);
       next_probes[turn][d] = subgroupMatrixLoad<Left, row_major>(&probes, at, SPAN);
     #end
   #end
   #unroll turn EFFECT_TURNS
+    let task = min(turn * SUBGROUPS + worker, EFFECT_TASKS - 1);
     #unroll d EFFECT_DEPTH
-      let at = effect_at(next_slot, head, min(turn * SUBGROUPS + worker, EFFECT_TASKS - 1) * MATRIX_M, d * MATRIX_K / 8);
+      let at = effect_at(next_slot, head, task * MATRIX_M, d * MATRIX_K / 8);
       next_effects[turn][d] = subgroupMatrixLoad<Left, row_major>(&effects, at, SPAN);
     #end
   #end

@@ -1,6 +1,6 @@
 // Finds all that does not depend on the state, for one chunk of one key head and its value heads: see chunk.wgsl.
 //
-// Column j of the effects is what the delta rule makes of an empty S, where token j's v is one and the others' are zero.
+// Column j of the effects is what the delta rule makes of an empty S, where token j's v is one and all others zero.
 // Fades come out of that as one factor, their product from after j to the row's token. Without them, token i adds
 // writes[i][j] times its key, and that depends only on the earlier writes and the keys' dot products.
 
@@ -119,9 +119,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   let slot = run.first_slot + run.chunk;
   let start = chunk_start(run, run.chunk);
   let end = chunk_end(run, start);
+  // The first threads each have one token of one value head.
   let member = min(thread / CHUNK, GROUP - 1);
-  let mine = thread % CHUNK; // token
-  let given = load_gates(run.first + min(start + mine, end - 1), value_head_of(key_head, member));
+  let mine = thread % CHUNK;
+  let head = value_head_of(key_head, member);
+  let given = load_gates(run.first + min(start + mine, end - 1), head);
   var most = 0f;
   for (var task = thread; task < QUADS * CHUNK_OCTETS; task += THREADS) {
     most = max(most, convolve_eight(run, start, end, key_head, task));
@@ -141,7 +143,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   workgroupBarrier();
 
   if thread < GROUP * CHUNK {
-    fades[fade_at(slot, value_head_of(key_head, member), mine)] = vec4f(solve_column(member, mine), CHUNK * most * most, 0);
+    fades[fade_at(slot, head, mine)] = vec4f(solve_column(member, mine), CHUNK * most * most, 0);
   }
   for (var task = thread; task < PROBE_ROWS * KEY_OCTETS; task += THREADS) {
     let row = task / SPAN % PROBE_ROWS;

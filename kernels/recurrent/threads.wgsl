@@ -37,8 +37,9 @@ fn add_product(sum: Octet, left: Octet, first: u32, octet: u32) -> Octet {
         pair[half] = add_product(pair[half], left, 8 * depth, octet);
       #end
     }
+    let row = lane / CHUNK * PROBE_ROWS + lane % CHUNK;
     #unroll i 4
-      sums[(lane / CHUNK * PROBE_ROWS + i / 2 * CHUNK + lane % CHUNK) * SUMS_STRIDE + 2 * octet + i % 2] = pair[i / 2][i % 2];
+      sums[(row + i / 2 * CHUNK) * SUMS_STRIDE + 2 * octet + i % 2] = pair[i / 2][i % 2];
     #end
   }
 #end

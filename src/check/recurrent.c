@@ -113,40 +113,57 @@ static double fade_of(const trial *t, uint32_t sequence, uint32_t position, uint
   return exp((t->c->shape.sizes.rates ? decay : -exp(decay)) * softplus);
 }
 
-// Rounding errors go by `energy`, the mean square of all that was written into a column of the state and has not faded.
+// Takes one column of a state through a token, and returns its product with q. Its rounding errors go by `energy`, the
+// sum of squares of the terms of all writes that have not faded.
+static double delta_rule(double *column, double *energy, size_t size, const double *q, const double *k, double v,
+                         double fade, double beta) {
+  double seen = 0, terms = 0, result = 0;
+  for (size_t i = 0; i < size; i++) {
+    double term = k[i] * (column[i] *= fade);
+    seen += term;
+    terms += term * term;
+  }
+  for (size_t i = 0; i < size; i++) result += q[i] * (column[i] += k[i] * beta * (v - seen));
+  *energy = fade * fade * *energy + beta * beta * ((v - seen) * (v - seen) + terms);
+  return result / sqrt((double)size);
+}
+
+// The norm passes on a value's own error, and its share of that of all.
+static void norm_and_gate(const trial *t, uint32_t sequence, uint32_t position, uint32_t head, dn_rounded *out) {
+  uint32_t size = t->c->shape.sizes.value_size;
+  double squares = 0, noise = 0;
+  for (uint32_t j = 0; j < size; j++) {
+    squares += out[j].value * out[j].value / size;
+    noise += out[j].slack * out[j].slack / size;
+  }
+  for (uint32_t j = 0; j < size; j++) {
+    double z = projected(t, sequence, position, Z, head * size + j), factor = 1 / sqrt(squares + EPSILON);
+    double gate = weight(t, DN_VALUE_NORM, j) * z * sigmoid(z) * factor;
+    double slack = out[j].slack + sqrt(noise) * (0.25 + fabs(out[j].value) * factor);
+    out[j] = (dn_rounded){out[j].value * gate, slack * fabs(gate) + 1e-20};
+  }
+}
+
 static void expect_head(trial *t, uint32_t sequence, uint32_t head) {
   const dn_recurrence *d = &t->c->shape.sizes;
   size_t keys = d->key_size, values = d->value_size;
   uint32_t key_head = d->tiled ? head % d->key_heads : head / (d->value_heads / d->key_heads);
-  double *state = dn_ops_alloc(&t->ops, (keys + 1) * (values + 2), sizeof *state); // [value][key]
+  double *state = dn_ops_alloc(&t->ops, (keys + 2) * (values + 2), sizeof *state); // [value][key]
   if (!state) return;
-  double *q = state + keys * values, *k = q + keys, *v = k + keys, energy = 0;
+  double *q = state + keys * values, *k = q + keys, *v = k + keys, *energies = v + values;
   bool halves = t->c->variant.matrix && !t->c->stepwise;
-  double tolerance = halves ? 3e-3 : 2e-5, least = (halves ? 1e-10 : 1e-20) * fmax(t->c->magnitude, 1);
+  double tolerance = halves ? 2e-3 : 2e-5, least = (halves ? 1e-10 : 1e-20) * fmax(t->c->magnitude, 1);
   for (uint32_t position = 0; position < end_of(t, sequence) + SEQUEL; position++) {
     head_vector(t, sequence, position, Q, key_head, q);
     head_vector(t, sequence, position, K, key_head, k);
     head_vector(t, sequence, position, V, head, v);
     double fade = fade_of(t, sequence, position, head), beta = sigmoid(projected(t, sequence, position, BETA, head));
     dn_rounded *out = t->expected[sequence] + (size_t)position * t->width + head * values;
-    double squares = 0;
-    energy *= fade * fade;
     for (size_t j = 0; j < values; j++) {
-      double *column = state + j * keys, seen = 0, result = 0;
-      for (size_t i = 0; i < keys; i++) seen += k[i] * (column[i] *= fade);
-      for (size_t i = 0; i < keys; i++) result += q[i] * (column[i] += k[i] * beta * (v[j] - seen));
-      out[j].value = result / sqrt((double)keys);
-      squares += out[j].value * out[j].value;
-      energy += pow(beta * (v[j] - seen), 2) / (double)values;
+      double result = delta_rule(state + j * keys, &energies[j], keys, q, k, v[j], fade, beta);
+      out[j] = (dn_rounded){result, tolerance * (2 * sqrt(energies[j]) / (double)keys + fabs(result)) + least};
     }
-    double factor = 1 / sqrt(squares / (double)values + EPSILON),
-           noise = tolerance * sqrt(energy) / (double)keys + least;
-    for (size_t j = 0; j < values; j++) {
-      double z = projected(t, sequence, position, Z, (uint32_t)(head * values + j)), normed = out[j].value * factor;
-      double gate = weight(t, DN_VALUE_NORM, j) * z * sigmoid(z);
-      out[j] =
-          (dn_rounded){normed * gate, fabs(gate) * (noise * factor * (2 + fabs(normed)) + 2e-5 * fabs(normed)) + 1e-20};
-    }
+    norm_and_gate(t, sequence, position, head, out);
   }
 }
 
