@@ -256,6 +256,77 @@ static void whole_decoders_compose(void **state) {
   }
 }
 
+typedef struct {
+  dn_routing routing;
+  uint32_t width, shared_width;
+  dn_type gate, up, down;
+  bool biased;
+} mixture;
+
+// Composes a decoder with one such layer.
+static bool compose_mixture(int gpu, const mixture *m, dunlin_error *err) {
+  uint32_t width = m->width, own = m->routing.width;
+  dn_tensor vector = {DN_F32, 1, width}, head = {DN_Q8_0, 128, width}, shared = {m->up, m->shared_width, width};
+  dn_tensor bias = {DN_F32, m->biased, own};
+  dn_expert *experts = test_calloc(m->routing.count, sizeof *experts);
+  for (uint32_t i = 0; i < m->routing.count; i++)
+    experts[i] = (dn_expert){{m->gate, own, width},     {m->up, own, width}, {m->down, width, own}, bias, bias,
+                             {DN_F32, m->biased, width}};
+  dn_layer_description layer = {.tensors = {[DN_ATTN_NORM] = vector,
+                                            [DN_Q] = head,
+                                            [DN_K] = head,
+                                            [DN_V] = head,
+                                            [DN_OUT] = {DN_Q8_0, width, 128},
+                                            [DN_FFN_NORM] = vector,
+                                            [DN_GATE] = shared,
+                                            [DN_UP] = shared,
+                                            [DN_DOWN] = {m->down, shared.rows ? width : 0, shared.rows},
+                                            [DN_SHARED_GATE] = {DN_F32, shared.rows != 0, width},
+                                            [DN_ROUTER] = {DN_F32, m->routing.count, width}},
+                                .experts = experts};
+  dn_description d = {"mixture",
+                      1,
+                      width,
+                      128,
+                      8192,
+                      shared.rows,
+                      .norm_epsilon = 1e-5F,
+                      .activation = {m->biased ? DN_CLAMPED : DN_SILU, 1.702F, 7},
+                      .kind_count = 1,
+                      .kinds = {{1, 1, 128, .scale = 0.1F}},
+                      .routing = m->routing,
+                      .embedding = head,
+                      vector,
+                      .layers = &layer};
+  census c = {describe(gpu, DUNLIN_TIER_AUTO)};
+  dn_decoder_options options = {DN_F32, dn_kv_types, dn_kv_types, 8192, 8192, 2, {inspect, &c}};
+  dn_decoder decoder;
+  bool ok = dn_decoder_create(&decoder, NULL, &c.caps, &d, &options, err);
+  dn_decoder_free(&decoder);
+  test_free(experts);
+  return ok;
+}
+
+// With the longest chunk, which most bindings cannot hold.
+static void mixtures_compose(void **state) {
+  (void)state;
+  static const mixture mixtures[] = {
+      {{128, 8, 768, true}, 2048, 0, DN_Q4_K, DN_Q4_K, DN_Q6_K},           // Qwen3-30B-A3B
+      {{256, 8, 512, true}, 2048, 512, DN_BF16, DN_Q4_0, DN_Q8_0},         // Qwen3.5-35B-A3B
+      {{128, 4, 2880, true}, 2880, 0, DN_MXFP4, DN_MXFP4, DN_MXFP4, true}, // gpt-oss-120b
+      {{DN_MAX_EXPERTS, DN_MAX_USED_EXPERTS, 64}, 256, 0, DN_F16, DN_F16, DN_F16},
+  };
+  dunlin_error err;
+  for (int gpu = 0; gpu < GPU_COUNT; gpu++)
+    for (size_t i = 0; i < DN_COUNT(mixtures); i++) {
+      if (gpu != H100 && gpu != BARE && (size_t)gpu % DN_COUNT(mixtures) != i) continue;
+      if (!compose_mixture(gpu, &mixtures[i], &err)) fail_msg("GPU %d, mixture %zu: %s", gpu, i, err.message);
+    }
+  assert_false(compose_mixture(H100, &(mixture){{64, DN_MAX_USED_EXPERTS + 1, 64}, 256}, &err));
+  assert_int_equal(err.status, DUNLIN_ERROR_UNSUPPORTED);
+  assert_non_null(strstr(err.message, "33 of 64 experts"));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_head_gets_variants_that_fit),
                                      cmocka_unit_test(every_token_count_gets_a_matmul_that_fits),
@@ -263,6 +334,7 @@ int main(void) {
                                      cmocka_unit_test(winners_count_only_where_they_can_run),
                                      cmocka_unit_test(every_delta_net_up_to_128_composes),
                                      cmocka_unit_test(other_recurrences_are_refused_by_name),
-                                     cmocka_unit_test(whole_decoders_compose)};
+                                     cmocka_unit_test(whole_decoders_compose),
+                                     cmocka_unit_test(mixtures_compose)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
