@@ -33,6 +33,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     workgroupBarrier();
   }
   if run.chunk == 0 && quad < QUADS {
-    keep_windows(run, channels);
+    if run.count == 1 {
+      keep_window(run.to_state, channels, window); // spares a reply one more wait for memory
+    } else {
+      keep_windows(run, channels);
+    }
   }
 }
