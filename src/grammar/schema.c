@@ -246,6 +246,7 @@ static dn_rule compile(compiler *c, const dn_demands *d, dn_style_name style) {
     if (known[i].style == style && same(&known[i].demands, d)) return known[i].rule;
   dn_rule declared = recurs ? dn_declare(g) : DN_NOTHING;
   if (recurs) dn_buf_add(&c->known, &(known_rule){*d, style, declared}, sizeof *known);
+  if (c->known.failed) return dn_grammar_release(g, &c->known), DN_NOTHING;
   dn_style_name outer = c->style;
   c->style = style;
   c->depth++;

@@ -46,15 +46,16 @@ bool dn_bpe_add_merge_line(dn_bpe *bpe, const dn_vocab *vocab, dn_str line, dunl
   return dn_bpe_add_merge(bpe, vocab, (dn_str){line.data, left}, (dn_str){space + 1, line.size - left - 1}, err);
 }
 
-// The slot that holds the rank of this pair, or the empty one where it belongs. `tag` is the slot's top byte.
+// The slot that holds the rank of this pair, or the empty one where it belongs; or NULL. `tag` is the slot's top byte.
 static uint32_t *slot_of(const dn_bpe *bpe, uint32_t left, uint32_t right, uint32_t *tag) {
   uint64_t hash = ((uint64_t)left << 24 ^ right) * 0x9e3779b97f4a7c15u;
   *tag = (uint32_t)hash & ~DN_MAX_TOKENS;
-  for (uint32_t i = (uint32_t)(hash >> bpe->slot_shift);; i++) {
-    uint32_t *slot = &bpe->slots[i & UINT64_MAX >> bpe->slot_shift];
+  for (uint32_t i = 0; i < DN_MAX_PROBES; i++) {
+    uint32_t *slot = &bpe->slots[((hash >> bpe->slot_shift) + i) & UINT64_MAX >> bpe->slot_shift];
     const dn_merge *merge = &bpe->merges[*slot & DN_MAX_TOKENS];
     if (!*slot || ((*slot & ~DN_MAX_TOKENS) == *tag && merge->left == left && merge->right == right)) return slot;
   }
+  return NULL;
 }
 
 bool dn_bpe_index_merges(dn_bpe *bpe, const dn_vocab *vocab, dunlin_error *err) {
@@ -66,6 +67,7 @@ bool dn_bpe_index_merges(dn_bpe *bpe, const dn_vocab *vocab, dunlin_error *err) 
     const dn_merge *merge = &bpe->merges[rank];
     if (vocab->tokens[merge->id].kind != DN_TOKEN_NORMAL) continue;
     uint32_t *slot = slot_of(bpe, merge->left, merge->right, &tag);
+    if (!slot) return dn_fail(err, DUNLIN_ERROR_FORMAT, "the hashes of more than %u merges collide", DN_MAX_PROBES);
     *slot = tag | rank;
   }
   return true;
@@ -136,7 +138,8 @@ static void consider(merger *m, uint32_t i) {
   if (left->next == m->count) return;
   if (m->bpe->merges) {
     uint32_t tag;
-    left->rank = *slot_of(m->bpe, left->id, right->id, &tag) & DN_MAX_TOKENS;
+    const uint32_t *slot = slot_of(m->bpe, left->id, right->id, &tag);
+    left->rank = slot ? *slot & DN_MAX_TOKENS : 0;
     left->merged = m->bpe->merges[left->rank].id;
   } else {
     dn_str joined = {m->word.data + left->start, m->symbols[right->next].start - left->start};

@@ -116,7 +116,7 @@ static bool read_byte_level(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *
   const struct pre_tokenizer *pre = pre_tokenizer_named(name);
   if (!pre) return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "pre-tokenizer \"%.*s\" is not supported", DN_EXCERPT(name));
   for (size_t i = 0; i < DN_COUNT(pre->patterns) && pre->patterns[i]; i++)
-    if (!dn_splitter_add(&t->splitter, dn_str_of(pre->patterns[i]), DN_SPLIT_ISOLATE, err)) return false;
+    if (!dn_splitter_add(&t->splitter, pre->patterns[i], err)) return false;
   t->nfc = pre->nfc;
   t->bpe.whole_words = pre->whole_words;
   t->add_bos = pre->add_bos;
@@ -171,8 +171,7 @@ static bool read_added_tokens(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error
     if (!dn_vocab_is_added(&t->vocab, id)) continue;
     dn_str text = dn_vocab_spelling(&t->vocab, id);
     bool rstrip = phi3 && !dn_str_is(text, "<unk>") && !dn_str_is(text, "<s>") && !dn_str_is(text, "<|endoftext|>");
-    bool control = t->vocab.tokens[id].kind == DN_TOKEN_CONTROL ||
-                   (gemma4 && (dn_has_prefix(text, "<|") || dn_has_suffix(text, "|>")));
+    bool control = gemma4 && (dn_has_prefix(text, "<|") || dn_has_suffix(text, "|>"));
     if (!dn_tokenizer_add_token(t, (dn_added){.id = id, .control = control, .rstrip = rstrip}, false, err))
       return false;
   }

@@ -63,9 +63,7 @@ static bool read_normalizer(reader *r, yyjson_val *step) {
   return unsupported(r, "normalizer", type, known ? " with these settings" : "");
 }
 
-static bool add_split(reader *r, const char *pattern) {
-  return dn_splitter_add(&r->t->splitter, dn_str_of(pattern), DN_SPLIT_ISOLATE, r->err);
-}
+static bool add_split(reader *r, const char *pattern) { return dn_splitter_add(&r->t->splitter, pattern, r->err); }
 
 static bool read_split(reader *r, yyjson_val *step) {
   yyjson_val *pattern = get(get(step, "pattern"), "Regex");
@@ -75,7 +73,8 @@ static bool read_split(reader *r, yyjson_val *step) {
   if (!matches && !field_is(step, "behavior", "Isolated"))
     return unsupported(r, "Split behavior", dn_json_text(get(step, "behavior")), "");
   if (!yyjson_is_str(pattern)) return unsupported(r, "pre-tokenizer", dn_str_of("Split"), " without a Regex");
-  return dn_splitter_add(&r->t->splitter, dn_json_text(pattern), matches ? DN_SPLIT_MATCHES : DN_SPLIT_ISOLATE, r->err);
+  return dn_splitter_add_foreign(&r->t->splitter, dn_json_text(pattern), matches ? DN_SPLIT_MATCHES : DN_SPLIT_ISOLATE,
+                                 r->err);
 }
 
 static bool read_byte_level(reader *r, yyjson_val *step) {
@@ -222,6 +221,7 @@ static bool read_vocab(reader *r, yyjson_val *model, entry *added, size_t added_
       e->fields = NULL;
     else if (!dn_vocab_define(vocab, (uint32_t)e->id, content, DN_TOKEN_USER, r->err))
       return false;
+    if (flag(e->fields, "special", false)) vocab->tokens[e->id].kind = DN_TOKEN_CONTROL; // it may be listed twice
   }
   return true;
 }
@@ -271,7 +271,6 @@ static bool read_special_ids(reader *r, yyjson_val *model, yyjson_val *config) {
 static bool read_added_token(reader *r, const entry *e) {
   dn_added token = {
       .id = (uint32_t)e->id,
-      .control = flag(e->fields, "special", false),
       .lstrip = flag(e->fields, "lstrip", false),
       .rstrip = flag(e->fields, "rstrip", false),
       .single_word = flag(e->fields, "single_word", false),

@@ -22,8 +22,10 @@ typedef struct {
   } steps[DN_MAX_SPLITS];
 } dn_splitter;
 
-// Appends a step, which cuts the words of the step before. The pattern is in Oniguruma's syntax, as in tokenizer.json.
-bool dn_splitter_add(dn_splitter *splitter, dn_str pattern, dn_split_mode mode, dunlin_error *err);
+// Appends a step, which cuts the words of the step before. The pattern is one of ours, known to take linear time.
+bool dn_splitter_add(dn_splitter *splitter, const char *pattern, dunlin_error *err);
+// The same for a file's pattern, in Oniguruma's syntax. Its matching is metered, and so slower.
+bool dn_splitter_add_foreign(dn_splitter *splitter, dn_str pattern, dn_split_mode mode, dunlin_error *err);
 void dn_splitter_free(dn_splitter *splitter);
 
 // Returns false, having filled in the error, to stop.

@@ -61,7 +61,8 @@ static bool ends_turn(const dn_vocab *vocab, dn_str text) {
 bool dn_tokenizer_add_token(dn_tokenizer *tokenizer, dn_added token, bool normalized, dunlin_error *err) {
   dn_token *entry = &tokenizer->vocab.tokens[token.id];
   token.text = dn_vocab_spelling(&tokenizer->vocab, token.id);
-  token.control |= token.id == tokenizer->bos || entry->ends_reply; // what the model declares outranks its list
+  // What the model declares outranks its list.
+  token.control |= entry->kind == DN_TOKEN_CONTROL || token.id == tokenizer->bos || entry->ends_reply;
   entry->ends_reply |= ends_turn(&tokenizer->vocab, token.text);
   // DeepSeek's "<｜User｜>" is a user token, yet a message must not be able to open a turn with it.
   token.guarded =
@@ -100,8 +101,7 @@ static bool cut_before_spaces(dn_tokenizer *t, dunlin_error *err) {
   for (unsigned c = 0; c < DN_COUNT(joins); c++)
     if (joins[c]) dn_buf_printf(&pattern, "\\x%02x", c);
   dn_buf_printf(&pattern, "])(?=" DN_SPACE_MARK ")");
-  bool ok = pattern.failed ? dn_out_of_memory(err)
-                           : dn_splitter_add(&t->splitter, dn_buf_text(&pattern), DN_SPLIT_ISOLATE, err);
+  bool ok = pattern.failed ? dn_out_of_memory(err) : dn_splitter_add(&t->splitter, pattern.data, err);
   dn_buf_free(&pattern);
   return ok;
 }

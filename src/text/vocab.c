@@ -44,17 +44,19 @@ static uint32_t hash_of(dn_str text) {
 
 static uint32_t slot_id(uint32_t slot) { return (slot & DN_MAX_TOKENS) - 1; } // DN_NO_TOKEN for an empty one
 
-// The slot that holds this spelling, or the empty one where it belongs.
+// The slot that holds this spelling, or the empty one where it belongs; or NULL.
 static uint32_t *slot_of(const dn_vocab *vocab, dn_str spelling, uint32_t hash) {
-  for (uint32_t i = hash;; i++) {
-    uint32_t *slot = &vocab->slots[i & vocab->slot_mask];
+  for (uint32_t i = 0; i < DN_MAX_PROBES; i++) {
+    uint32_t *slot = &vocab->slots[(hash + i) & vocab->slot_mask];
     if (!*slot || (*slot >> 24 == hash >> 24 && dn_str_equal(dn_vocab_spelling(vocab, slot_id(*slot)), spelling)))
       return slot;
   }
+  return NULL;
 }
 
 uint32_t dn_vocab_find(const dn_vocab *vocab, dn_str spelling) {
-  return slot_id(*slot_of(vocab, spelling, hash_of(spelling)));
+  const uint32_t *slot = slot_of(vocab, spelling, hash_of(spelling));
+  return slot ? slot_id(*slot) : DN_NO_TOKEN;
 }
 
 uint32_t dn_vocab_find_normal(const dn_vocab *vocab, dn_str spelling) {
@@ -128,6 +130,7 @@ bool dn_vocab_define(dn_vocab *vocab, uint32_t id, dn_str spelling, dn_token_kin
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "token %u, \"%.*s\", is marked as a byte but names none", id,
                    DN_EXCERPT(spelling));
   uint32_t hash = hash_of(spelling), *slot = slot_of(vocab, spelling, hash);
+  if (!slot) return dn_fail(err, DUNLIN_ERROR_FORMAT, "the hashes of more than %u tokens collide", DN_MAX_PROBES);
   if (slot_id(*slot) == id) return true;
   if (*slot)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "token \"%.*s\" has two ids, %u and %u", DN_EXCERPT(spelling),

@@ -5,6 +5,8 @@
 
 #define DN_MAX_TOKENS ((1u << 24) - 1)
 #define DN_MAX_SPELLING 4096u // bytes
+// Slots that a look-up tries. Only a file made to collide in the hash tables, which are at most half full, needs more.
+#define DN_MAX_PROBES 512u
 
 // U+2581, which is how SentencePiece spells a space.
 #define DN_SPACE_MARK "\xe2\x96\x81"

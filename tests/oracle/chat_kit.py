@@ -1,11 +1,11 @@
 """Renders a chat template two ways: with dunlin, and with `transformers`."""
 
 import json
-import subprocess
 from datetime import UTC, datetime
 from functools import cache
 from unittest import mock
 
+from caps import capped
 from jinja2 import TemplateError
 from runners import ARGUMENT
 
@@ -20,10 +20,7 @@ def case(template, messages=HELLO, now=NOW, **variables):
 
 def ours(build, cases, *tokenizer_files):
     """One answer of tests/probes/chat/chat.c for each case."""
-    command = [build / "tests/chat_probe", *tokenizer_files]
-    done = subprocess.run(command, input=json.dumps(cases).encode(), capture_output=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr.decode()
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    return capped([build / "tests/chat_probe", *tokenizer_files], json.dumps(cases).encode(), seconds=60)
 
 
 @cache

@@ -5,10 +5,10 @@ import copy
 import json
 import os
 import random
-import subprocess
 
 import chat_kit
 import pytest
+from caps import capped
 from jsonschema import Draft202012Validator as Validator
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
@@ -92,8 +92,7 @@ def ask(build, tmp_path_factory):
     def run(cases):
         cases = [case | {"body": json.dumps({"messages": HELLO} | case["body"]), "now": chat_kit.NOW} for case in cases]
         command = [build / "tests/reply_probe", folder / "tokenizer.json", folder / "tokenizer_config.json"]
-        done = subprocess.run(command, input=json.dumps(cases).encode(), stdout=subprocess.PIPE, check=True)
-        return [json.loads(line) for line in done.stdout.splitlines()]
+        return capped(command, json.dumps(cases).encode(), seconds=300)
 
     run.tokenizer = tokenizer
     return run

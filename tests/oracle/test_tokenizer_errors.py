@@ -102,6 +102,12 @@ def test_text_that_is_not_utf8(build, tmp_path, data):
     assert_fails(result, ARGUMENT, f"byte 0x{data[0]:02X} at offset 2")
 
 
+def test_a_token_that_is_listed_twice_is_special_if_either_says_so(build, tmp_path):
+    added = [{"id": 3, "content": "ba", "special": special} for special in (False, True)]
+    dunlin = probe(build, save_json(tmp_path, JSON | {"added_tokens": added, "post_processor": None}))
+    assert dunlin.encode(["ba"]) + dunlin.encode(["ba"], control=True) == [[1, 0], [3]]
+
+
 def test_pattern_that_backtracks_without_end(build, tmp_path):
     [result] = probe(build, save_json(tmp_path, JSON | splits("(a+)+$"))).encode(["a" * 64 + "b"])
     assert_fails(result, UNSUPPORTED, "match limit")

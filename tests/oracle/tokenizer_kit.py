@@ -2,13 +2,13 @@
 
 import json
 import random
-import subprocess
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import gguf
+from caps import capped
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 ARGUMENT, FORMAT, UNSUPPORTED = 1, 3, 4  # dunlin_status
@@ -208,8 +208,7 @@ class Probe:
     def ask(self, requests):
         """Lone surrogates in a text stand for bytes that are not UTF-8."""
         data = json.dumps(requests, ensure_ascii=False).encode(errors="surrogateescape")
-        output = subprocess.check_output([self.program, *self.files], input=data, timeout=120)
-        return [json.loads(line) for line in output.splitlines()]
+        return capped([self.program, *self.files], data)
 
     def encode(self, texts, **options):
         return self.ask([{"text": text, **options} for text in texts])

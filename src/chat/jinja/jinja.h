@@ -16,8 +16,10 @@ enum {
   JJ_MAX_RANGE = 100000,
   JJ_BASE_STEPS = 20000000,
   JJ_STEPS_PER_INPUT_BYTE = 256,
+  JJ_MAX_STEPS = 300000000,
   JJ_BASE_MEMORY = 64000000,
   JJ_MEMORY_PER_INPUT_BYTE = 64,
+  JJ_MAX_MEMORY = 512000000,
 };
 
 // One rendering. Start it as {.err, .now}, and free `arena` when its values are no longer needed.

@@ -16,6 +16,7 @@ static void put(jj *j, jj_value *out, const char *text) { jj_append_bytes(j, out
 jj_value jj_read_number(dn_str text) {
   char digits[64] = {0};
   size_t size = 0, at = 0;
+  if (text.size > 2 * sizeof digits) return JJ_EMPTY(JJ_UNDEFINED); // skipping zeros is not metered
   if (text.size && (*text.data == '+' || *text.data == '-') && text.data[at++] == '-') digits[size++] = '-';
   while (at + 1 < text.size && text.data[at] == '0' && text.data[at + 1] >= '0' && text.data[at + 1] <= '9') at++;
   for (; at < text.size && size < sizeof digits - 1; at++)

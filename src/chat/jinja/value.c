@@ -24,13 +24,13 @@ jj_value jj_fail(jj *j, dunlin_status status, const char *format, ...) {
 }
 
 bool jj_spend(jj *j, uint64_t steps) {
-  uint64_t limit = JJ_BASE_STEPS + JJ_STEPS_PER_INPUT_BYTE * j->input_bytes;
+  uint64_t limit = DN_MIN(JJ_BASE_STEPS + JJ_STEPS_PER_INPUT_BYTE * j->input_bytes, JJ_MAX_STEPS);
   if ((j->steps += steps) > limit) jj_fail(j, DUNLIN_ERROR_UNSUPPORTED, "over the limit of %" PRIu64 " steps", limit);
   return !j->failed;
 }
 
 void *jj_alloc(jj *j, size_t count, size_t size) {
-  uint64_t limit = JJ_BASE_MEMORY + JJ_MEMORY_PER_INPUT_BYTE * j->input_bytes;
+  uint64_t limit = DN_MIN(JJ_BASE_MEMORY + JJ_MEMORY_PER_INPUT_BYTE * j->input_bytes, JJ_MAX_MEMORY);
   if (count > limit / size || j->arena.total + (uint64_t)count * size > limit)
     jj_fail(j, DUNLIN_ERROR_UNSUPPORTED, "over the limit of %" PRIu64 " bytes of memory", limit);
   void *memory = j->failed ? NULL : dn_arena_alloc(&j->arena, count, size);

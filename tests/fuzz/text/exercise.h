@@ -22,7 +22,8 @@ static inline void exercise(dn_tokenizer *tokenizer, dn_str text, dunlin_error *
     for (const uint32_t *id = tokens.ids; tokens.count && id < tokens.ids + tokens.count; id++) {
       FUZZ_REQUIRE(*id < dn_tokenizer_size(tokenizer));
       bool control = tokenizer->vocab.tokens[*id].kind == DN_TOKEN_CONTROL;
-      FUZZ_REQUIRE(ways[way].bos || !control || *id == tokenizer->bpe.unknown); // text stays text
+      for (size_t byte = 0; control && byte < 256; byte++) control = tokenizer->vocab.byte_ids[byte] != *id;
+      FUZZ_REQUIRE(ways[way].bos || !control || *id == tokenizer->bpe.unknown); // text stays text, if it can
     }
   }
   dn_text_stream stream = {0};
