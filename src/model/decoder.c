@@ -13,8 +13,12 @@ static uint32_t fit_chunk(const dn_decoder *decoder) {
   widest = DN_MAX(widest, decoder->weights.extra_projection.rows) + 64;
   uint64_t fits = decoder->ops.caps.max_binding / (4ULL * widest) / 256 * 256;
   fits -= DN_MIN(fits, 256); // see dn_token_room
-  if (d->routing.count) fits = DN_MIN(fits, dn_experts_most_tokens(&decoder->ops.caps, &d->routing, d->width));
-  uint32_t wanted = decoder->options.chunk ? decoder->options.chunk : decoder->ops.tuning.chunk;
+  uint32_t wanted = decoder->ops.tuning.chunk;
+  if (d->routing.count) {
+    fits = DN_MIN(fits, dn_experts_most_tokens(&decoder->ops.caps, &d->routing, d->width));
+    wanted = dn_experts_chunk(&decoder->ops.tuning, &d->routing);
+  }
+  if (decoder->options.chunk) wanted = decoder->options.chunk;
   return (uint32_t)DN_MIN(DN_MIN(wanted, DN_MIN(decoder->options.context, MAX_CHUNK)), DN_MAX(fits, DN_VECTOR_TOKENS));
 }
 

@@ -17,6 +17,13 @@ dn_router_variant dn_choose_router(const dn_caps *caps, uint32_t tokens) {
   return *v;
 }
 
+// An expert sees only its share of a step, so a dense model's chunk would leave it the smallest tiles. A token costs
+// little beside the weights' size, in time and in scratch, so a sparse mixture can afford more of them.
+uint32_t dn_experts_chunk(const dn_tuning *tuning, const dn_routing *routing) {
+  uint32_t times = DN_MIN(routing->count / routing->used / 4, 4);
+  return DN_MAX(DN_MIN(times * tuning->chunk, 4096), tuning->chunk);
+}
+
 // Without matrix units, the least tile costs about as much as four matvecs, however few of its tokens there are.
 // With them it costs little more than one, and no matvec reads their operand.
 uint32_t dn_direct_tokens(const dn_caps *caps, const dn_routing *routing) {

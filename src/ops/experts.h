@@ -43,6 +43,8 @@ typedef struct {
 } dn_experts_choice;
 
 dn_router_variant dn_choose_router(const dn_caps *caps, uint32_t tokens);
+// What takes the place of the tuning's chunk.
+uint32_t dn_experts_chunk(const dn_tuning *tuning, const dn_routing *routing);
 // The most tokens that go the direct way.
 uint32_t dn_direct_tokens(const dn_caps *caps, const dn_routing *routing);
 // Whether a variant can serve a matmul of experts whose operand has this form.
