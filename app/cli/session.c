@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "channels.h"
 #include "cli.h"
 
 bool open_model(cli *c) {
@@ -56,16 +57,20 @@ bool stream_reply(cli *c, bytes *copy) {
   dunlin_request *request = dunlin_generate(c->engine, c->tokens.ids, c->tokens.count, &c->request_options, &c->err);
   if (!request) return false;
   dunlin_event event = {0};
+  channels ch = {0};
+  channels_start(&ch, c->model, &c->tokens);
   size_t count = 0;
   bool ok;
   while ((ok = dunlin_request_next(request, &event, &c->err))) {
     last = os_seconds();
     if (!count++) first = last;
+    const char *other = channels_replace(&ch, event.token, event.text);
+    bool kept = copy && !other && ch.state != IN_THOUGHT;
     if (c->model_info.has_tokenizer)
-      write_untrusted(stdout, event.text, event.size);
+      write_untrusted(stdout, other ? other : event.text, other ? strlen(other) : event.size);
     else
       printf("%s%" PRIu32, count > 1 ? " " : "", event.token);
-    ok = flush_output(c) && (!copy || bytes_add(copy, event.text, strlen(event.text)) || out_of_memory(c));
+    ok = flush_output(c) && (!kept || bytes_add(copy, event.text, strlen(event.text)) || out_of_memory(c));
     if (!ok || event.finish || os_caught()) break;
   }
   dunlin_request_close(request);
