@@ -28,6 +28,7 @@ target_link_options(ops_watchdog PRIVATE -Wl,--wrap=dn_gpu_dispatch,--wrap=dn_gp
 set_property(TEST kernels_variants APPEND PROPERTY ENVIRONMENT
              GALLIVM_PERF=nopt DUNLIN_TEST_TIER=baseline DUNLIN_TEST_BRIEF=0/10)
 set_property(TEST kernels_limits APPEND PROPERTY ENVIRONMENT GALLIVM_PERF=nopt DUNLIN_TEST_TIER=baseline DUNLIN_TEST_CHECKS=1)
+set_property(TEST requests_past APPEND PROPERTY ENVIRONMENT GALLIVM_PERF=nopt)
 set_tests_properties(kernels_limits PROPERTIES LABELS variants)
 
 # A share of the brief suite, with lavapipe's subgroups of that size. A GPU keeps its own.
