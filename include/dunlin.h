@@ -77,12 +77,16 @@ typedef struct {
 
 typedef struct {
   const char *architecture; // NULL for a vocabulary-only file, whose sizes are zero
+  // Where layers differ, ffn_width is the greatest, and the heads are those of the layers that see every token.
   uint32_t layers, width, ffn_width, heads, kv_heads, head_size, vocabulary;
   uint32_t max_context; // what it was trained for
   uint64_t parameters;
   bool has_tokenizer, has_chat_template;
   uint32_t type_count;
   dunlin_tensor_type types[16];
+  uint32_t experts, experts_used, expert_width; // of a mixture, whose ffn_width is that of its other networks, or zero
+  uint32_t window, window_layers;               // so many layers see only so many tokens
+  uint32_t recurrent_layers;                    // that keep a state, and have no attention
 } dunlin_model_info;
 
 // The strings live as long as the model.

@@ -37,6 +37,18 @@ static void print_adapters(void) {
   }
 }
 
+static void print_layers(const dunlin_model_info *m) {
+  printf("  layers         %" PRIu32 " of width %" PRIu32, m->layers, m->width);
+  if (m->ffn_width) printf(", feed-forward %" PRIu32, m->ffn_width);
+  printf("\n  heads          %" PRIu32 " of size %" PRIu32 ", %" PRIu32 " for keys and values\n", m->heads,
+         m->head_size, m->kv_heads);
+  if (m->window) printf("  window         %" PRIu32 " tokens, on %" PRIu32 " layers\n", m->window, m->window_layers);
+  if (m->recurrent_layers) printf("  recurrent      %" PRIu32 " layers\n", m->recurrent_layers);
+  if (m->experts)
+    printf("  experts        %" PRIu32 " of width %" PRIu32 ", %" PRIu32 " for each token\n", m->experts,
+           m->expert_width, m->experts_used);
+}
+
 static bool print_model(cli *c) {
   const dunlin_model_info *m = &c->model_info;
   dunlin_engine_options options = c->engine_options;
@@ -51,10 +63,7 @@ static bool print_model(cli *c) {
   printf("  chat template  %s\n", m->has_chat_template ? "yes" : "no");
   if (!m->architecture) return true;
   printf("  parameters     %" PRIu64 "\n", m->parameters);
-  printf("  layers         %" PRIu32 " of width %" PRIu32 ", feed-forward %" PRIu32 "\n", m->layers, m->width,
-         m->ffn_width);
-  printf("  heads          %" PRIu32 " of size %" PRIu32 ", %" PRIu32 " for keys and values\n", m->heads, m->head_size,
-         m->kv_heads);
+  print_layers(m);
   printf("  vocabulary     %" PRIu32 "\n  max context    %" PRIu32 "\n", m->vocabulary, m->max_context);
   for (const dunlin_tensor_type *t = m->types; t < m->types + m->type_count; t++)
     printf("  %-14s %" PRIu32 " tensors, %.1f MB\n", t->name, t->tensors, megabytes(t->bytes));

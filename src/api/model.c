@@ -75,7 +75,16 @@ void dunlin_model_describe(const dunlin_model *model, dunlin_model_info *info) {
       .parameters = model->census.parameters,
       .has_tokenizer = model->tokenizer,
       .has_chat_template = model->chat_template.size,
+      .experts = d->routing.count,
+      .experts_used = d->routing.used,
+      .expert_width = d->routing.width,
+      .window = d->window,
   };
+  for (uint32_t i = 0; i < d->layer_count; i++) {
+    const dn_layer_description *layer = &d->layers[i];
+    info->recurrent_layers += layer->mixer != DN_ATTENTION;
+    info->window_layers += layer->mixer == DN_ATTENTION && d->kinds[layer->kind].slides;
+  }
   for (dn_type type = 0; type < DN_TYPE_COUNT; type++)
     if (model->census.types[type].tensors) info->types[info->type_count++] = model->census.types[type];
 }
