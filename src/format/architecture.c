@@ -21,6 +21,8 @@ static void refuse_the_rest(const dn_settings *s, const dn_outline *o) {
   static const dn_name experts[] = {{NULL, "num_experts"}, {"expert_count", "num_local_experts"}};
   dn_settings_refuse(s, always, DN_COUNT(always));
   if (!o->family->routed) dn_settings_refuse(s, experts, DN_COUNT(experts));
+  if (o->family->rope != DN_ROPE_TWO && dn_setting_object(s, "per_layer_config"))
+    (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "models with per_layer_config are not supported");
   if (!o->family->capped) dn_settings_refuse(s, &(dn_name){"final_logit_softcapping"}, 1);
   if (!dn_setting_flag(s, (dn_name){"attention.causal", "is_causal"}, true))
     (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "attention that is not causal is not supported");
@@ -162,7 +164,7 @@ static void add_kind(const dn_outline *o, bool local, bool rotates) {
                              layer->kv_heads);
     if (kind->heads && (layer->kv_heads != kind->kv_heads || layer->head_size != kind->head_size))
       (void)dn_settings_fail(o->settings, DUNLIN_ERROR_UNSUPPORTED,
-                             "layers of one type with different KV heads, as in layer %u, are not supported", i);
+                             "layers of one type with different heads, as in layer %u, are not supported", i);
     if (!layer->borrows) owner = i;
     if (owner > i) (void)dn_settings_fail(o->settings, DUNLIN_ERROR_FORMAT, "layer %u has no cache to share", i);
     kind->heads = o->heads;

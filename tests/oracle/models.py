@@ -213,23 +213,28 @@ def make(name, **changes):
     return model.eval()
 
 
-def _routing_margins(model, ids):
+def is_routed(model):
+    return any("experts" in key for key, _ in model.named_parameters())
+
+
+def routing_margins(model, ids):
     """By how much, at the least, each token's last expert beats the next."""
+    if not is_routed(model):
+        return np.full(len(ids), np.inf)
     with torch.no_grad():
         best = torch.stack(model(torch.tensor([ids]), output_router_logits=True).router_logits).sort(descending=True)
     used = model.config.num_experts_per_tok
     return (best.values[..., used - 1] - best.values[..., used]).amin(0).numpy()
 
 
-def token_ids(model, count):
-    """Seeded ids, with the first and the last of the vocabulary among them.
+def token_ids(model, count, after=()):
+    """Seeded ids that follow those given, with the first and the last of the vocabulary among them.
 
     In a mixture, those for which rounding could change the choice of experts are drawn again.
     """
     size, random = model.config.vocab_size, np.random.default_rng(count)
     ids = [size - 1, 0, *random.integers(0, size, count).tolist()][:count]
-    routed = any("experts" in key for key, _ in model.named_parameters())
-    while routed and (close := _routing_margins(model, ids) < 0.06).any():
+    while (close := routing_margins(model, [*after, *ids])[len(after) :] < 0.06).any():
         ids = np.where(close, random.integers(0, size, count), ids).tolist()
     return ids
 
@@ -346,6 +351,7 @@ def read_gguf(model, paths):
 FORMS = {
     "f32": (torch.float32, False),
     "bf16-sharded": (torch.bfloat16, True),
+    "f16": (torch.float16, False),
     "f16-fused": (torch.float16, False, True),
     "gguf-floats": (FLOATS, False),
     "gguf-split": (("F16",), True),

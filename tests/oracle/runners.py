@@ -16,12 +16,14 @@ GGML_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 FULL = os.environ.get("DUNLIN_TEST_FULL") == "1"
 
 
-def _attempt(*command, env=None):
-    return subprocess.run([str(word) for word in command], check=False, capture_output=True, errors="replace", env=env)
+def _attempt(*command, **options):
+    return subprocess.run(
+        [str(word) for word in command], check=False, capture_output=True, errors="replace", **options
+    )
 
 
-def run(*command, env=None):
-    done = _attempt(*command, env=env)
+def run(*command, **options):
+    done = _attempt(*command, **options)
     assert done.returncode == 0, done.stderr[-3000:]
     return done
 
@@ -86,7 +88,9 @@ class LlamaCpp:
         self.libraries = libraries = (prefix / "usr/lib/lib").resolve()
         if not self.program.exists() or self.program.stat().st_mtime < source.stat().st_mtime:
             search = [f"--sysroot={prefix}", f"-B{libraries}", f"-L{libraries}", f"-Wl,-rpath-link,{libraries}"]
-            run(os.environ.get("CC", "cc"), *search, source, "-lllama", "-lggml", "-o", self.program)
+            scratch = self.program.with_suffix(f".{os.getpid()}")  # other workers may be here too
+            run(os.environ.get("CC", "cc"), *search, source, "-lllama", "-lggml", "-o", scratch)
+            scratch.replace(self.program)
 
     def logits(self, model, ids, chunk=None, kv="f16"):
         backends = next(self.libraries.glob("ggml/*/libggml-cpu*")).parent

@@ -1,4 +1,4 @@
-"""Model files become the right description, or a message that names what is wrong with them. No GPU is used."""
+"""Model files open, or give a message that names what is wrong with them. No GPU is used."""
 
 import functools
 import json
@@ -6,7 +6,6 @@ import os
 import shutil
 import struct
 
-import conversion
 import gguf
 import models
 import numpy as np
@@ -43,105 +42,7 @@ def copy_tokenizer(real_model, folder):
         shutil.copy(real_model / name, folder)
 
 
-# ---- Descriptions ----
-
-
-def expected_tensors(model):
-    """The weights in the order of dn_description and dn_role, with None for those absent."""
-    yield from (model.model.embed_tokens.weight, model.model.norm.weight)
-    yield None if model.config.tie_word_embeddings else model.lm_head.weight
-    size = conversion.head_size(model.config)
-    for layer in model.model.layers:
-        named = dict(layer.named_parameters())
-        if "mlp.gate_up_proj.weight" in named:
-            rows = [model.config.num_attention_heads * size, *[model.config.num_key_value_heads * size] * 2]
-            for part, weight in zip("qkv", named["self_attn.qkv_proj.weight"].split(rows), strict=True):
-                named[f"self_attn.{part}_proj.weight"] = weight
-            named["mlp.gate_proj.weight"], named["mlp.up_proj.weight"] = named["mlp.gate_up_proj.weight"].chunk(2)
-        attention = [f"{part}_proj.{kind}" for kind in ("weight", "bias") for part in "qkv"]
-        attention += ["q_norm.weight", "k_norm.weight", "o_proj.weight", "o_proj.bias"]
-        yield named["input_layernorm.weight"]
-        yield from (named.get(f"self_attn.{key}") for key in attention)
-        yield named["post_attention_layernorm.weight"]
-        yield from (named[f"mlp.{part}_proj.weight"] for part in ("gate", "up", "down"))
-
-
-def described_tensors(found, data):
-    at = 0
-    for index, entry in enumerate(found["tensors"]):
-        if entry is None:
-            yield None
-            continue
-        kind, rows, cols = gguf.GGMLQuantizationType[entry[0]], *entry[1:]
-        block, size = gguf.GGML_QUANT_SIZES[kind]
-        raw = data[at : (at := at + rows * cols // block * size)].reshape(rows, -1)
-        values = gguf.dequantize(raw, kind)
-        if found["interleaved"] and index >= 3 and (index - 3) % 15 in (1, 2, 4, 5):  # Q, K and their biases
-            by_pair = values.reshape(-1, found["sizes"][5] // 2, 2, cols if rows > 1 else 1)
-            values = by_pair.swapaxes(1, 2).reshape(rows, cols)
-        yield values
-
-
-def check_rotary(found, config):
-    """Compares with the rotary layer that `transformers` builds, after a short sequence and after a long one."""
-    with torch.device("meta"):
-        kind = type(transformers.AutoModel.from_config(config).rotary_emb)
-    rotary, rope = kind(config), config.rope_parameters
-    switch = rope["original_max_position_embeddings"] if rope["rope_type"] == "longrope" else 0
-    assert found["long_after"] == switch
-    assert found["gain"] == pytest.approx(rotary.attention_scaling, rel=1e-6)
-    for frequencies, length in zip(found["frequencies"], (max(switch, 1), switch + 1), strict=True):
-        rotary(torch.zeros(1), torch.arange(length)[None])
-        np.testing.assert_allclose(frequencies, rotary.inv_freq, rtol=1e-5, equal_nan=False)
-
-
-@pytest.mark.parametrize(
-    "name, form",
-    [(name, form) for name in models.CONFIGS for form in ("bf16-sharded", "gguf-floats") if "wide" not in name]
-    + [("llama3", "f32"), ("phi3.5", "gguf-split"), ("phi4-wide", "gguf-mixed"), ("llama-wide", "gguf-mixed-split")],
-)
-def test_description(model_probe, tmp_path, name, form):
-    path, reference = models.write(make(name), form, tmp_path / "modèle à moi")
-    found, config = model_probe.open(path, tmp_path / "bytes"), reference.config
-    assert found["architecture"] == conversion.architecture(config)
-    sizes = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads"
-    assert found["sizes"] == [
-        *(getattr(config, k) for k in sizes.split()),
-        conversion.head_size(config),
-        config.vocab_size,
-    ]
-    assert found["max_context"] == config.max_position_embeddings
-    assert found["epsilon"] == pytest.approx(config.rms_norm_eps)
-    assert found["parameters"] == reference.num_parameters()
-    assert sum(found["types"].values()) == (tmp_path / "bytes").stat().st_size
-    assert "no tokenizer" in found["text"]
-    check_rotary(found, config)
-    described = described_tensors(found, np.fromfile(tmp_path / "bytes", np.uint8))
-    for actual, expected in zip(described, expected_tensors(reference), strict=True):
-        assert actual is None if expected is None else np.array_equal(actual, np.atleast_2d(expected.numpy()))
-
-
-@pytest.mark.parametrize(
-    "name, changes",
-    [
-        ("llama3", {}),
-        ("llama3", {"rope_theta": 500000, "rope_scaling": None}),
-        ("llama3", {"rope_scaling": {"type": "linear", "factor": 2}}),
-        ("llama3", {"rope_theta": 3e4, "rope_scaling": models.CONFIGS["llama3"]["rope_parameters"]}),
-        ("qwen2", {"rope_theta": 1e6, "rope_scaling": {"type": "yarn", "factor": 4.0}}),
-        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 1.5, "beta_fast": 8}}),
-        ("qwen2", {"rope_scaling": {"type": "yarn", "factor": 2, "truncate": False}}),
-        ("phi4-mini", {"partial_rotary_factor": 0.75, "rope_scaling": None}),
-        ("phi3.5", {"rope_scaling": {"type": "su", "short_factor": [1] * 48, "long_factor": [3.5] * 48}}),
-        (
-            "phi3.5",
-            {"rope_scaling": {"type": "longrope", "factor": 3, "short_factor": [2] * 48, "long_factor": [4] * 48}},
-        ),
-    ],
-)
-def test_older_rope_settings(model_probe, tmp_path, name, changes):
-    edit_json(folder_of(name, tmp_path) / "config.json", changes, drop=["rope_parameters"])
-    check_rotary(model_probe.open(tmp_path), transformers.AutoConfig.from_pretrained(tmp_path))
+# ---- Parts and heads ----
 
 
 def test_any_part_opens_a_split_gguf_through_links(model_probe, tmp_path):
@@ -297,11 +198,11 @@ def retyped(name, kind):
     [
         (lambda w: w.add_string("general.architecture", "clip"), UNSUPPORTED, "architecture clip"),
         (lambda w: w.add_expert_count(8), UNSUPPORTED, "llama.expert_count"),
-        (lambda w: w.add_head_count_kv([2, 1]), UNSUPPORTED, "different KV heads"),
+        (lambda w: w.add_head_count_kv([2, 1]), UNSUPPORTED, "different heads"),
         (lambda w: w.add_value_length(32), UNSUPPORTED, "value_length"),
         (lambda w: w.add_string("llama.rope.scaling.type", "ntk"), UNSUPPORTED, "rope type ntk"),
         (lambda w: w.add_tensor("output.bias", np.ones(301, np.float32)), UNSUPPORTED, "output.bias"),
-        (retyped("blk.1.attn_q.weight", models.Type.IQ3_S), UNSUPPORTED, "type IQ3_S of tensor blk.1.attn_q"),
+        (retyped("blk.1.attn_q.weight", models.Type.Q8_1), UNSUPPORTED, "type Q8_1 of tensor blk.1.attn_q"),
         (retyped("output_norm.weight", models.Type.Q8_0), UNSUPPORTED, "type Q8_0 of tensor output_norm"),
         (retyped("rope_freqs.weight", models.Type.F16), FORMAT, "rotary factor 0 is 0"),
         (lambda w: w.add_rope_dimension_count(66), UNSUPPORTED, "dimension_count is 66"),

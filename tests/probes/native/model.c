@@ -54,15 +54,35 @@ static void add_weights(dump *d, yyjson_mut_val *root) {
   add_tensor(d, &description->head);
   for (uint32_t layer = 0; layer < description->layer_count; layer++)
     for (dn_role role = 0; role < DN_ROLE_COUNT; role++) add_tensor(d, &description->layers[layer].tensors[role]);
+}
 
-  const dn_rotary *rotary = &description->kinds->rotary;
-  yyjson_mut_obj_add_real(d->doc, root, "epsilon", description->norm_epsilon);
-  yyjson_mut_obj_add_bool(d->doc, root, "interleaved", rotary->interleaved);
-  yyjson_mut_obj_add_real(d->doc, root, "gain", rotary->gain);
-  yyjson_mut_obj_add_uint(d->doc, root, "long_after", rotary->long_after);
-  yyjson_mut_val *regimes = yyjson_mut_obj_add_arr(d->doc, root, "frequencies");
+static void add_attention(const dump *d, yyjson_mut_val *to, const dn_attention_kind *kind) {
+  const dn_rotary *rotary = &kind->rotary;
+  yyjson_mut_obj_add_uint(d->doc, to, "window", kind->slides ? d->model->description.window : 0);
+  yyjson_mut_obj_add_real(d->doc, to, "scale", kind->scale);
+  yyjson_mut_obj_add_real(d->doc, to, "growth", kind->query_growth);
+  yyjson_mut_obj_add_uint(d->doc, to, "growth_period", kind->growth_period);
+  yyjson_mut_obj_add_bool(d->doc, to, "interleaved", rotary->interleaved);
+  yyjson_mut_obj_add_real(d->doc, to, "gain", rotary->gain);
+  yyjson_mut_obj_add_uint(d->doc, to, "long_after", rotary->long_after);
+  yyjson_mut_val *regimes = yyjson_mut_obj_add_arr(d->doc, to, "frequencies");
   for (size_t i = 0; i < 2; i++)
     yyjson_mut_arr_append(regimes, yyjson_mut_arr_with_float(d->doc, rotary->frequencies[i], rotary->channels / 2));
+}
+
+// The first kind of attention; each layer's, which is empty for other mixers; and the numbers that all layers share.
+static void add_layers(const dump *d, yyjson_mut_val *root) {
+  const dn_description *m = &d->model->description;
+  add_attention(d, root, m->kinds);
+  yyjson_mut_val *layers = yyjson_mut_obj_add_arr(d->doc, root, "attention");
+  for (uint32_t i = 0; i < m->layer_count; i++) {
+    yyjson_mut_val *layer = yyjson_mut_arr_add_obj(d->doc, layers);
+    if (m->layers[i].mixer == DN_ATTENTION) add_attention(d, layer, &m->kinds[m->layers[i].kind]);
+  }
+  float factors[] = {m->embedding_scale, m->block_scale,      m->logit_scale,
+                     m->logit_softcap,   m->activation.alpha, m->activation.limit};
+  yyjson_mut_obj_add_val(d->doc, root, "factors", yyjson_mut_arr_with_float(d->doc, factors, DN_COUNT(factors)));
+  yyjson_mut_obj_add_real(d->doc, root, "epsilon", m->norm_epsilon);
 }
 
 static void add_summary(const dump *d, yyjson_mut_val *root) {
@@ -72,6 +92,8 @@ static void add_summary(const dump *d, yyjson_mut_val *root) {
   uint32_t sizes[] = {info.layers,   info.width,     info.ffn_width, info.heads,
                       info.kv_heads, info.head_size, info.vocabulary};
   yyjson_mut_obj_add_val(d->doc, root, "sizes", yyjson_mut_arr_with_uint32(d->doc, sizes, DN_COUNT(sizes)));
+  uint32_t more[] = {info.experts, info.experts_used, info.expert_width, info.window_layers, info.recurrent_layers};
+  yyjson_mut_obj_add_val(d->doc, root, "more_sizes", yyjson_mut_arr_with_uint32(d->doc, more, DN_COUNT(more)));
   yyjson_mut_obj_add_uint(d->doc, root, "max_context", info.max_context);
   yyjson_mut_obj_add_uint(d->doc, root, "parameters", info.parameters);
   yyjson_mut_val *types = yyjson_mut_obj_add_obj(d->doc, root, "types");
@@ -115,6 +137,7 @@ int main(int argc, char **argv) {
   yyjson_mut_val *root = yyjson_mut_obj(d.doc);
   add_summary(&d, root);
   add_weights(&d, root);
+  add_layers(&d, root);
   add_text(&d, root);
   bool written = yyjson_mut_val_write_fp(stdout, root, 0, NULL, NULL) && (!d.bytes || fclose(d.bytes) == 0);
   yyjson_mut_doc_free(d.doc);
