@@ -151,7 +151,7 @@ void dn_spin_head(double *head, uint32_t size, bool back) {
 static bool is_normal(const dn_kv_type *type) { return strcmp(type->coding, "normal4") == 0; }
 
 static double level(const dn_kv_type *type, int code) {
-  if (is_normal(type)) return 2.127 * (code - 7.5) / 8 + 1.018 * pow((code - 7.5) / 8, 5);
+  if (is_normal(type)) return (code - 7.5) / 8 * (1.669 + 1.233 * fabs(code - 7.5) / 8);
   return code - (1 << (type->bits - 1));
 }
 

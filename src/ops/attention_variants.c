@@ -4,6 +4,7 @@
 // The first row counts that names a GPU's class and fits. Only those of DN_CLASS_LARGE are measured, on an H100.
 const dn_decode_variant dn_decode_variants[] = {
     // threads, keys, queries, split
+    {512, 128, 1, false, DN_CLASS_LARGE},
     {256, 128, 1, false, DN_CLASS_LARGE},
     {256, 64, 4, false, DN_CLASS_SMALL},
     {128, 64, 4, true, DN_CLASS_LARGE | DN_CLASS_SMALL},
@@ -17,7 +18,8 @@ const dn_tiled_variant dn_tiled_variants[] = {
     {DN_TILED_MATRIX, 16, 64, 4, 4, true, true, 128, DN_CLASS_LARGE, true},
     {DN_TILED_MATRIX, 8, 16, 2, 2, true, true, 128, DN_CLASS_SOFTWARE, true},
     {DN_TILED_MATRIX, 64, 32, 4, 2, true, true, 128, DN_CLASS_LARGE},
-    {DN_TILED_MATRIX, 64, 32, 4, 2, false, true, 256, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {DN_TILED_MATRIX, 64, 32, 8, 2, true, true, 256, DN_CLASS_LARGE},
+    {DN_TILED_MATRIX, 64, 32, 4, 2, false, true, 256, DN_CLASS_SMALL},
     {DN_TILED_MATRIX, 64, 32, 8, 2, false, true, 512, DN_CLASS_LARGE},
     {DN_TILED_MATRIX, 16, 16, 2, 1, false, false, 256, DN_CLASS_SOFTWARE},
 
@@ -38,7 +40,7 @@ const size_t dn_tiled_variant_count = DN_COUNT(dn_tiled_variants);
 bool dn_fit_decode(const dn_caps *caps, dn_decode_variant *v, dn_heads heads) {
   uint32_t head_size = heads.size, group = heads.group;
   while (v->keys * head_size > 64 * v->threads) v->keys /= 2; // at most eight octets of each in a thread's registers
-  for (v->slices = DN_MIN(v->keys, 64); v->slices * head_size > 8 * v->threads;) v->slices /= 2;
+  for (v->slices = DN_MIN(v->keys, 32); v->slices * head_size > 8 * v->threads;) v->slices /= 2;
   if (!v->slices || v->threads > caps->max_threads) return false;
   for (; v->queries; v->queries--) {
     uint32_t fixed = (v->queries + 3 + heads.exact) * head_size * 4 + 448, sums = v->slices * (head_size + 4) * 4;
