@@ -56,8 +56,10 @@ static dn_recurrent_case of_net(walk *w, const dn_recurrent_variant *v, dn_recur
 static bool try_variant(walk *w, const dn_recurrent_variant *v, uint32_t *turn) {
   static const uint32_t widths[] = {70, 528, 32, 4100};
   dn_suite_depth depth = w->suite->depth;
-  for (size_t i = 0; i < (depth == DN_SUITE_BRIEF ? 1 : depth == DN_SUITE_FULL ? DN_COUNT(nets) : USUAL_NETS); i++) {
-    dn_recurrence sizes = nets[++*turn % (depth == DN_SUITE_FULL ? DN_COUNT(nets) : USUAL_NETS)];
+  size_t choices = depth == DN_SUITE_FULL ? DN_COUNT(nets) : USUAL_NETS;
+  bool last_resort = v == &dn_recurrent_variants[dn_recurrent_variant_count - 1]; // and quick to compile
+  for (size_t i = 0; i < (depth == DN_SUITE_BRIEF && !last_resort ? 1 : choices); i++) {
+    dn_recurrence sizes = nets[++*turn % choices];
     dn_recurrent_case stepwise = of_net(w, v, sizes);
     stepwise.stepwise = true;
     dn_recurrent_shape convolution = {DN_SHORT_CONV, {sizes.taps}, widths[draw(w, DN_COUNT(widths))]};
