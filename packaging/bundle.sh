@@ -36,6 +36,7 @@ if [ "$component" = product ]; then
     libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1
   awk 1 "$prefix"/usr/share/ca-certificates/mozilla/*.crt >"$folder/certificates.pem"
   credit_package ca-certificates
+  credit_package libnanopb-dev # linked into libdunlin
   cp -RL /usr/share/common-licenses "$licences" # the texts that those refer to
   install -m 644 "$(dirname "$0")/bundled.txt" "$licences/README"
 else

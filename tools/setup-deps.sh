@@ -5,7 +5,7 @@ set -euo pipefail
 
 mkdir -p "${1:?usage: setup-deps.sh PREFIX [PACKAGE...]}"
 prefix=$(realpath "$1")
-packages=(libwebgpu-dawn-dev mesa-vulkan-drivers libvulkan1 libyyjson-dev libpcre2-dev libutf8proc-dev
+packages=(libwebgpu-dawn-dev mesa-vulkan-drivers libvulkan1 libyyjson-dev libpcre2-dev libutf8proc-dev libnanopb-dev
   libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev libcmocka-dev libc6-dev
   libegl1 libxext6 ca-certificates) # these three for packaging/bundle.sh
 what="Dawn and its libraries (about 100 MB)"

@@ -2,7 +2,7 @@
 #include "format/architecture.h"
 
 // A position is exact in f32.
-enum { MAX_CONTEXT = 1 << 24, MAX_EXPERTS = 1 << 10, MAX_ALL_EXPERTS = 1 << 16, MAX_TAPS = 16, MAX_KEYS = 1 << 12 };
+enum { MAX_EXPERTS = 1 << 10, MAX_ALL_EXPERTS = 1 << 16, MAX_TAPS = 16, MAX_KEYS = 1 << 12 };
 
 // ---- Refusals: each changes the result in a way that a description cannot express ----
 
@@ -238,6 +238,6 @@ const dn_outline *dn_describe_sizes(dn_settings *settings, dn_arena *arena, dn_d
   }
   *outline = (dn_outline){.settings = settings, .description = description};
   if (read_outline(settings, arena, outline, description)) describe_layers(outline, description);
-  description->max_context = DN_MIN(description->max_context, (uint32_t)MAX_CONTEXT);
+  description->max_context = DN_MIN(description->max_context, (uint32_t)DN_MAX_CONTEXT);
   return settings->err->status ? NULL : outline;
 }

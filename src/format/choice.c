@@ -4,17 +4,21 @@
 
 #include "format/names.h"
 
-#define DEFAULT_QUANT "Q4_K_M"
-
 static bool lists(dn_str paths, const char *path) {
   for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1)
     if (strcmp(paths.data + at, path) == 0) return true;
   return false;
 }
 
-// For a GGUF model, or the first part of one: its path without ".gguf" or the part's numbers. Otherwise empty.
-static dn_str model_stem(const char *path) {
-  size_t stem = dn_name_ends_with(path, ".gguf") ? strlen(path) - strlen(".gguf") : 0;
+static bool lists_suffix(dn_str paths, const char *suffix) {
+  for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1)
+    if (dn_name_ends_with(paths.data + at, suffix)) return true;
+  return false;
+}
+
+// For a model with this suffix, or the first part of one: its path without that or the part's numbers. Otherwise empty.
+static dn_str model_stem(const char *path, const char *suffix) {
+  size_t stem = dn_name_ends_with(path, suffix) ? strlen(path) - strlen(suffix) : 0;
   uint32_t part, parts;
   if (dn_name_split(path, &stem, &part, &parts) && part != 1) stem = 0;
   for (const char *at = path; *at; at++) // a projector for images, and the statistics that quantizing used
@@ -36,16 +40,19 @@ static int match(dn_str stem, const char *quant) {
 }
 
 bool dn_choose_model(dn_str paths, const char *quant, const char **gguf, dunlin_error *err) {
-  const char *wanted = quant ? quant : DEFAULT_QUANT, *only = NULL;
+  bool onnx = !lists_suffix(paths, ".gguf");
+  const char *wanted = quant ? quant : onnx ? "q4f16" : "Q4_K_M", *only = NULL;
   dn_buf choices = {0};
   size_t count = 0;
   int best = 0;
   *gguf = NULL;
-  if (!quant && (lists(paths, "model.safetensors") || lists(paths, "model.safetensors.index.json"))) return true;
+  if (!quant && (lists(paths, "model.safetensors") || lists(paths, "model.safetensors.index.json") ||
+                 (onnx && lists(paths, "genai_config.json"))))
+    return true;
   for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1) {
-    dn_str stem = model_stem(paths.data + at);
+    dn_str stem = model_stem(paths.data + at, onnx ? ".onnx" : ".gguf");
     if (!stem.size) continue;
-    size_t word = stem.size;
+    size_t word = onnx ? 0 : stem.size; // GenAI's exports differ only in their folders
     while (word && !strchr("-./", stem.data[word - 1])) word--;
     dn_buf_printf(&choices, "%s%.*s", count++ ? ", " : "", (int)(stem.size - word), stem.data + word);
     only = stem.data;
@@ -59,7 +66,7 @@ bool dn_choose_model(dn_str paths, const char *quant, const char **gguf, dunlin_
   if (!ok && count)
     dn_error_set(err, DUNLIN_ERROR_ARGUMENT, "no %s file: name one of %s", wanted, choices.failed ? "" : choices.data);
   else if (!ok)
-    dn_error_set(err, DUNLIN_ERROR_ARGUMENT, "no %s file: the repository has no GGUF model", wanted);
+    dn_error_set(err, DUNLIN_ERROR_ARGUMENT, "no %s file: the repository has no GGUF model and no ONNX export", wanted);
   dn_buf_free(&choices);
   return ok;
 }

@@ -6,6 +6,7 @@
 
 // Products of these stay far within 32 bits.
 enum { DN_MAX_LAYERS = 1 << 10, DN_MAX_HEADS = 1 << 10, DN_MAX_WIDTH = 1 << 16, DN_MAX_FFN = 1 << 18 };
+enum { DN_MAX_VOCABULARY = 1 << 22, DN_MAX_CONTEXT = 1 << 24 };
 
 typedef enum { DN_NEVER, DN_MAYBE, DN_ALWAYS } dn_wanted;
 

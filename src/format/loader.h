@@ -22,8 +22,9 @@ typedef struct {
 
 typedef struct dn_loader dn_loader;
 
-// `gguf` names a GGUF file, or any part of a split one, within the folder. NULL: the folder is a Hugging Face model.
-dn_loader *dn_loader_new(const char *gguf, dunlin_error *err);
+// `file` names a GGUF file, any part of a split one, or an ONNX file, within the folder. NULL: the folder is a Hugging
+// Face model or an ONNX export.
+dn_loader *dn_loader_new(const char *file, dunlin_error *err);
 void dn_loader_free(dn_loader *loader);
 
 // Takes the answer to the last request and gives the next, or NULL when the checkpoint is ready. A failure is final.

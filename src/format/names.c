@@ -50,3 +50,14 @@ bool dn_name_split(const char *name, size_t *stem, uint32_t *part, uint32_t *par
   *parts = (uint32_t)(digits % 100000);
   return true;
 }
+
+size_t dn_name_folder(const char *name) {
+  const char *slash = strrchr(name, '/');
+  return slash ? (size_t)(slash - name) + 1 : 0;
+}
+
+size_t dn_name_export_root(const char *name, size_t folder) {
+  size_t above = folder - DN_MIN(folder, strlen("onnx/"));
+  bool nested = folder - above == strlen("onnx/") && strncmp(name + above, "onnx", 4) == 0;
+  return nested && (!above || strchr("/\\", name[above - 1])) ? above : folder;
+}

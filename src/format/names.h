@@ -15,3 +15,8 @@ bool dn_name_ends_with(const char *name, const char *suffix);
 
 // Reads the end of "model-00002-of-00003.gguf". `part` counts from 1; `stem` is the length of "model".
 bool dn_name_split(const char *name, size_t *stem, uint32_t *part, uint32_t *parts);
+
+// The length of a name's folder, with its slash.
+size_t dn_name_folder(const char *name);
+// The same, given that length, less a last folder `onnx`: transformers.js keeps an export's text files above it.
+size_t dn_name_export_root(const char *name, size_t folder);

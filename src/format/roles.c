@@ -5,8 +5,6 @@
 #include "format/architecture.h"
 #include "format/binder.h"
 
-enum { MAX_VOCABULARY = 1 << 22 };
-
 // ---- Names ----
 
 static const dn_name usual_names[DN_NAME_COUNT] = {
@@ -265,7 +263,7 @@ static void take_ends(dn_binder *b, const dn_outline *o, dn_description *d) {
   if (only_head) embedding = head;
   const dn_entry *table = dn_bind_find(holder, embedding);
   uint32_t rows = table && table->tensor.rows ? table->tensor.rows : 1;
-  d->vocabulary = dn_setting_count(b->settings, (dn_name){"vocab_size", "vocab_size"}, rows, 1, MAX_VOCABULARY);
+  d->vocabulary = dn_setting_count(b->settings, (dn_name){"vocab_size", "vocab_size"}, rows, 1, DN_MAX_VOCABULARY);
   d->embedding = dn_bind(holder, embedding, (dn_slot){DN_ALWAYS, d->width, d->vocabulary});
   // A stored head is used even where the settings tie it: `transformers` does so when the two differ.
   d->head = dn_bind(&top, head,

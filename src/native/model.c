@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "format/names.h"
 #include "native/hub.h"
 #include "native/os.h"
 
@@ -13,6 +14,8 @@ static bool load_local(const char *path, dn_loaded *loaded, dunlin_error *err) {
                    path);
   // Links are not resolved: in a Hugging Face cache, the other parts of a model are beside the link.
   const char *file = dn_os_file_name(path);
+  if (kind == DN_OS_FILE && dn_name_ends_with(file, ".onnx"))
+    file = path + dn_name_export_root(path, (size_t)(file - path));
   dn_buf folder = {0};
   dn_buf_add(&folder, path, kind == DN_OS_FILE ? (size_t)(file - path) : strlen(path));
   if (kind == DN_OS_FOLDER && *file) dn_buf_add(&folder, "/", 1);

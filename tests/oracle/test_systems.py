@@ -17,7 +17,7 @@ ZIG = [Path(ziglang.__file__).parent / "zig", "cc", "-target"]
 WINDOWS, MACOS = "x86_64-windows-gnu", "aarch64-macos"
 ISO_C = "assert ctype errno float inttypes limits math stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string time"
 ON_ALL_THREE = "pthread strings"
-LIBRARIES = "curl histedit microhttpd openssl pcre2 utf8proc webgpu yyjson"
+LIBRARIES = "curl histedit microhttpd openssl pb_decode pcre2 utf8proc webgpu yyjson"
 
 
 def test_only_two_files_call_the_system():
