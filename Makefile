@@ -1,19 +1,38 @@
 # A thin front for CMake. Every target does the set-up that it needs, into the ignored folder .deps.
+# Targets can run side by side: each set-up and each build folder has one rule.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 MODEL ?= hf:HuggingFaceTB/SmolLM2-135M-Instruct
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
+TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
 VENV := .deps/venv
 C_FILES = $(shell git ls-files '*.c' '*.h')
 
-PREFIX ?= /usr/local
-TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
+# CMake's own make has its own number of jobs.
+BUILD_WITH_CMAKE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
+# Each worker takes whole files, which share their fixtures. PyTorch's idle threads would spin on the others' cores.
+PYTEST = DUNLIN_BUILD=$(BUILD) OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q
+PYTEST_FLAGS ?= --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
-.PHONY: all manual install dist run test test-full test-unit test-oracle test-sanitized bench lint format clean
+.PHONY: all everything manual run install dist bench clean
+.PHONY: test test-full test-unit test-oracle test-faults test-sanitized lint lint-c lint-python format
+
+# ---- The product ----
 
 all: $(BUILD)/CMakeCache.txt
-	@cmake --build $(BUILD) --parallel $(JOBS) --target dunlin_cli hello >&2
+	@$(BUILD_WITH_CMAKE) --target dunlin_cli hello >&2
+
+everything: $(BUILD)/CMakeCache.txt
+	@$(BUILD_WITH_CMAKE) >&2
+
+manual: all
+	@$(BUILD_WITH_CMAKE) --target dunlin_manual >&2
+
+run: all
+	@if [ -t 0 ]; then $(BUILD)/dunlin chat $(MODEL); \
+	else $(BUILD)/dunlin run $(MODEL) -p "What is the capital of France?" -n 64; fi
 
 install: manual
 	cmake --install $(BUILD) --prefix "$(PREFIX:~/%=$(HOME)/%)"
@@ -27,12 +46,13 @@ dist: manual
 	rm -rf $(BUILD)/$$name; \
 	echo $(BUILD)/$$name.tar.gz
 
-manual: all
-	@cmake --build $(BUILD) --target dunlin_manual >&2
+bench: all $(VENV)/tests
+	$(VENV)/bin/python tools/benchmark.py --dunlin $(BUILD)/dunlin
 
-run: all
-	@if [ -t 0 ]; then $(BUILD)/dunlin chat $(MODEL); \
-	else $(BUILD)/dunlin run $(MODEL) -p "What is the capital of France?" -n 64; fi
+clean:
+	rm -rf $(BUILD) build-sanitized build-fuzz
+
+# ---- Tests and lint ----
 
 test: test-unit test-oracle
 
@@ -40,34 +60,36 @@ test: test-unit test-oracle
 test-full:
 	DUNLIN_TEST_FULL=1 $(MAKE) test
 
-test-unit: $(BUILD)/CMakeCache.txt
-	cmake --build $(BUILD) --parallel $(JOBS)
+test-unit: everything
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure $(CTEST_FLAGS)
 
-test-oracle: $(BUILD)/CMakeCache.txt $(VENV)/tests
-	cmake --build $(BUILD) --parallel $(JOBS)
-	DUNLIN_BUILD=$(BUILD) $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
+test-oracle: $(VENV)/tests everything
+	$(PYTEST) $(PYTEST_FLAGS)
 
-test-sanitized:
-	$(MAKE) BUILD=build-sanitized CMAKE_FLAGS="$(CMAKE_FLAGS) -DDUNLIN_SANITIZE=ON" CTEST_FLAGS="-LE variants" test-unit
+test-faults: $(VENV)/tests everything
+	$(PYTEST) tests/oracle/test_faults.py
 
-bench: all $(VENV)/tests
-	$(VENV)/bin/python tools/benchmark.py --dunlin $(BUILD)/dunlin
+test-sanitized: $(VENV)/tests
+	$(MAKE) BUILD=build-sanitized CMAKE_FLAGS="$(CMAKE_FLAGS) -DDUNLIN_SANITIZE=ON" CTEST_FLAGS="-LE variants" \
+	  test-unit test-faults
 
-lint: $(BUILD)/CMakeCache.txt $(VENV)/tools $(VENV)/tests
-	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+lint: lint-python lint-c
+
+lint-c: $(BUILD)/CMakeCache.txt $(VENV)/tools
+	@$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	sed -n 's/.*"file": "\(.*\.c\)".*/\1/p' $(BUILD)/compile_commands.json | grep -vF "$(abspath $(BUILD))/" | sort -u | \
+	  xargs -d '\n' -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)
+
+lint-python: $(VENV)/tools $(VENV)/tests
 	$(VENV)/bin/ruff format --check --quiet
 	$(VENV)/bin/ruff check --quiet
 	$(VENV)/bin/mypy tools
-	sed -n 's/.*"file": "\(.*\.c\)".*/\1/p' $(BUILD)/compile_commands.json | grep -Ev '/(kernels|page)\.c$$' | sort -u | \
-	  xargs -d '\n' -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)
 
 format: $(VENV)/tools
 	$(VENV)/bin/clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff format --quiet
 
-clean:
-	rm -rf $(BUILD) build-sanitized
+# ---- Set-up ----
 
 $(BUILD)/CMakeCache.txt:
 	@cmake -S . -B $(BUILD) -DCMAKE_BUILD_TYPE=RelWithDebInfo $(CMAKE_FLAGS) >&2 || { rm -f $@; false; }
@@ -80,5 +102,4 @@ $(VENV)/tests $(VENV)/tools: $(VENV)/%: %/requirements.txt | $(VENV)/bin/uv
 	$(VENV)/bin/uv pip install --quiet --python $(VENV) -r $<
 	@touch $@
 
--include js/web.mk
--include tests/fuzz/fuzz.mk
+include js/web.mk tests/fuzz/fuzz.mk

@@ -53,15 +53,15 @@ endif
 ON_LAVAPIPE = $(if $(wildcard .deps/sysroot),VK_DRIVER_FILES=$(CURDIR)/.deps/sysroot/usr/share/vulkan/icd.d/lvp_icd.json \
   .deps/sysroot/usr/lib/lib/ld-linux-*.so.? --library-path $(CURDIR)/.deps/sysroot/usr/lib/lib)
 
-.PHONY: web web-parts demo test-web lint-web format-web clean-web
+.PHONY: web web-parts demo test-web test-node test-deno test-chromium lint-web format-web clean-web
 
 test: test-web
 lint: lint-web
 format: format-web
 clean: clean-web
 
-web:
-	@$(MAKE) --no-print-directory --silent --jobs $(JOBS) web-parts >&2
+web: $(WASM_READY) $(NPM_READY)
+	@$(MAKE) --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,--jobs $(JOBS)) web-parts >&2
 
 web-parts: js/dist/dunlin.wasm js/dist/index.js js/dist/LICENSES.txt
 
@@ -69,9 +69,17 @@ demo: web
 	@echo "The demo is at http://127.0.0.1:$(DEMO_PORT)/demo/"
 	python3 -m http.server --bind 127.0.0.1 --directory js $(DEMO_PORT)
 
-test-web: all web $(WEB_MODELS)/real.gguf $(CHROMIUM_READY)
+test-web: test-chromium test-node test-deno
+
+test-node test-deno test-chromium test-oracle: everything web $(WEB_MODELS)/real.gguf
+
+test-node:
 	$(WEB_TEST) $(ON_LAVAPIPE) "$$(command -v node)" --test-reporter=spec js/test/engine.test.js
+
+test-deno:
 	$(WEB_TEST) $(ON_LAVAPIPE) js/node_modules/@deno/*/deno test --allow-all --no-check --no-lock js/test/engine.test.js
+
+test-chromium: $(CHROMIUM_READY)
 	$(WEB_TEST) $(WITH_CHROMIUM) node --test --test-reporter=spec js/test/browser.test.js js/test/pages.test.js
 
 lint-web: $(NPM_READY) $(WASM_READY) $(VENV)/tools
