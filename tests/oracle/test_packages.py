@@ -7,19 +7,12 @@ import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import pytest
-from runners import FULL, run
+from package_kit import ROOT, install, make, node, npm_project, slow
+from runners import run
 
-ROOT = Path(__file__).resolve().parents[2]
 QUESTION, ANSWER = "What is the capital of France?", "The capital of France is Paris.\n"
-slow = pytest.mark.skipif(not FULL, reason="needs DUNLIN_TEST_FULL=1")
-
-
-def make(*words, folder=ROOT):
-    """As a user would, and not as a part of the make that runs the tests."""
-    return run("env", "-u", "MAKEFLAGS", "make", "--no-print-directory", "-C", folder, *words).stdout
 
 
 def needed(file):
@@ -28,10 +21,7 @@ def needed(file):
 
 @pytest.fixture(scope="module")
 def installed(build, tmp_path_factory):
-    """The tree is staged as a package would be, and then moved."""
-    folder = tmp_path_factory.mktemp("install")
-    make("install", f"BUILD={os.path.relpath(build, ROOT)}", f"DESTDIR={folder}/stage", "PREFIX=/opt/dunlin")
-    return (folder / "stage/opt/dunlin").rename(folder / "mon préfixe")
+    return install(build, tmp_path_factory.mktemp("install") / "mon préfixe")
 
 
 # ---- The installed tree ----
@@ -155,6 +145,21 @@ def test_pkg_config(installed, real_model, tmp_path):
 def test_fetch_content(real_model, tmp_path):
     hello = build_with_cmake(tmp_path, documented_cmake("FetchContent").replace("/path/to/dunlin", ROOT.as_uri()))
     assert run(hello, real_model, QUESTION).stdout == ANSWER
+
+
+@slow
+def test_the_npm_tarball(build, real_model, tmp_path):
+    project = npm_project(tmp_path)
+    tarball = run("npm", "pack", "--silent", "--pack-destination", tmp_path, ROOT / "js").stdout.strip()
+    run("npm", "install", "--offline", "--prefix", project, tmp_path / tarball)
+    (project / "ask.js").write_text("""
+        import { load } from "dunlin";
+        import { create } from "webgpu";
+        const engine = await load(process.argv[2], { gpu: create([]) });
+        const messages = [{ role: "user", content: process.argv[3] }];
+        console.log((await engine.chat.completions.create({ messages, temperature: 0 })).choices[0].message.content);
+        await engine.dispose();""")
+    assert run(*node(build), project / "ask.js", real_model, QUESTION).stdout == ANSWER
 
 
 @slow

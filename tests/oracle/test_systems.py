@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 import ziglang
-from runners import FULL, run
+from package_kit import ROOT, slow
+from runners import run
 
-ROOT = Path(__file__).resolve().parents[2]
 ZIG = [Path(ziglang.__file__).parent / "zig", "cc", "-target"]
 WINDOWS, MACOS = "x86_64-windows-gnu", "aarch64-macos"
 ISO_C = "assert ctype errno float inttypes limits math stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string time"
@@ -55,7 +55,7 @@ def test_the_sources_compile(build, tmp_path, target):
         assert len(list(pool.map(compile_one, range(len(ours))))) > 100
 
 
-@pytest.mark.skipif(not FULL, reason="needs DUNLIN_TEST_FULL=1")
+@slow
 def test_the_calls_of_windows_under_wine(tmp_path):
     prefix, program, name = ROOT / ".deps/wine", tmp_path / "calls.exe", "é€😀"
     sources = [
