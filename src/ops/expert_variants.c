@@ -32,7 +32,7 @@ uint32_t dn_direct_tokens(const dn_caps *caps, const dn_routing *routing) {
 }
 
 bool dn_experts_run(const dn_caps *caps, const dn_routing *routing, const dn_matmul_variant *v, dn_form form) {
-  if (v->kernel != DN_MATMUL_VECTOR) return dn_matmul_runs(caps, v, form);
+  if (v->kernel != DN_MATMUL_VECTOR) return v->tile_tokens % 16 == 0 && dn_matmul_runs(caps, v, form);
   dn_caps rest = *caps;
   rest.workgroup_memory -= 8 * (routing->count + routing->used) + 64; // for kernels/experts/top.wgsl
   return v->tile_tokens == 1 && dn_matmul_runs(&rest, v, form);

@@ -63,6 +63,7 @@ def translate(naga, texts, folder):
 def test_the_engine(build, naga, tmp_path):
     texts = []
     caches = {"phi4-wide": ("f16", "q8_0,q4_0"), "qwen3": ("turbo4,int8",), "qwen3.5": ("f16",), "lfm2": ("f16",)}
+    caches |= {"gpt-oss": ("f16",), "qwen3.5-moe": ("f16",)}
     for name, kinds in caches.items():
         types = (*models.BLOCKS, *models.FLOATS) if name.endswith("wide") else ("F16",)
         (model,) = models.write_gguf(models.make(name), tmp_path / f"{name}.gguf", types)
@@ -74,6 +75,7 @@ def test_the_engine(build, naga, tmp_path):
     assert {"matmul/vector.wgsl", "matmul/threads.wgsl", "attention/decode.wgsl", "attention/tiled.wgsl"} <= seen
     assert "attention/rows.wgsl" in seen
     assert {f"recurrent/{name}.wgsl" for name in ("step", "prepare", "scan", "finish", "short")} <= seen
+    assert {f"experts/{name}.wgsl" for name in ("router", "choose", "spread")} <= seen
 
 
 def test_the_operators(devices, naga, tmp_path):
