@@ -144,7 +144,8 @@ static dn_rule container(const dn_writer *w, dn_style_name name, yyjson_val *val
   yyjson_arr_iter items = yyjson_arr_iter_with(value);
   yyjson_obj_iter keys = yyjson_obj_iter_with(value);
   dn_buf rules = {0};
-  for (yyjson_val *at; (at = object ? yyjson_obj_iter_next(&keys) : yyjson_arr_iter_next(&items)) && dn_spend(g, 1);) {
+  for (size_t left = yyjson_get_len(value); left && dn_spend(g, 1); left--) {
+    yyjson_val *at = object ? yyjson_obj_iter_next(&keys) : yyjson_arr_iter_next(&items);
     dn_rule rule =
         object ? dn_literal(w, dn_member_style(w, name, at), yyjson_obj_iter_get_val(at)) : dn_literal(w, s->inner, at);
     if (object) rule = dn_member(w, name, dn_key(w, name, at), rule);

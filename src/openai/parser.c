@@ -219,7 +219,7 @@ static void step(dn_parser *p, char c) {
 // Whether the text of a control token is a marker, or part of one.
 static bool is_marker(const dn_parser *p, dn_str control) {
   const dn_tool_format *f = p->syntax->format;
-  if (p->state == DN_IN_THOUGHT) return dn_str_is(control, p->thought->close);
+  if (p->state == DN_IN_THOUGHT && p->thought) return dn_str_is(control, p->thought->close);
   for (size_t i = 0; i < DN_COUNT(thoughts) && p->state == DN_AT_START; i++)
     if (dn_str_is(control, thoughts[i].token ? thoughts[i].token : thoughts[i].open)) return true;
   if (!f) return false;
@@ -232,17 +232,23 @@ static bool is_marker(const dn_parser *p, dn_str control) {
 // Gemma 4 may think again after some text, and may open a call without closing its thought.
 static void follow_loose_thoughts(dn_parser *p, dn_str token) {
   const dn_tool_format *f = p->syntax->format;
-  if (p->state == DN_IN_THOUGHT && p->thought->token && f && dn_str_is(token, f->open)) drop(p, DN_IN_CONTENT);
+  bool loose = p->thought && p->thought->token;
+  if (p->state == DN_IN_THOUGHT && loose && f && dn_str_is(token, f->open)) drop(p, DN_IN_CONTENT);
   for (size_t i = 0; i < DN_COUNT(thoughts) && p->state == DN_IN_CONTENT; i++)
     if (thoughts[i].token && dn_str_is(token, thoughts[i].token)) release(p), p->state = DN_AT_START;
 }
 
-void dn_parser_add(dn_parser *p, dn_str text, dn_str token) {
-  if (!p->begun && (p->thought = p->syntax->thought))
-    drop(p, DN_IN_THOUGHT);
-  else if (!p->begun && p->syntax->channels)
-    p->state = DN_IN_HEADER;
+static void begin(dn_parser *p) {
   p->begun = true;
+  p->thought = p->syntax->thought;
+  if (p->thought)
+    drop(p, DN_IN_THOUGHT);
+  else if (p->syntax->channels)
+    p->state = DN_IN_HEADER;
+}
+
+void dn_parser_add(dn_parser *p, dn_str text, dn_str token) {
+  if (!p->begun) begin(p);
   if (p->syntax->channels) {
     dn_channels_add(p, text, token);
     return;

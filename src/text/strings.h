@@ -9,7 +9,9 @@ static inline bool dn_among(char c, const char *set) { return c && strchr(set, c
 static inline bool dn_is_blank(char c) { return dn_among(c, " \t\r\n"); }
 
 static inline dn_str dn_str_from(dn_str text, size_t start) { return (dn_str){text.data + start, text.size - start}; }
-static inline dn_str dn_buf_text(const dn_buf *buf) { return (dn_str){buf->data ? buf->data : "", buf->size}; }
+static inline dn_str dn_buf_text(const dn_buf *buf) {
+  return buf->data ? (dn_str){buf->data, buf->size} : (dn_str){"", 0};
+}
 
 static inline bool dn_has_prefix(dn_str text, const char *start) {
   return text.size >= strlen(start) && dn_str_is((dn_str){text.data, strlen(start)}, start);
@@ -21,9 +23,9 @@ static inline bool dn_has_suffix(dn_str text, const char *end) {
 
 // Where `part` first starts, or SIZE_MAX.
 static inline size_t dn_find(dn_str text, const char *part) {
-  for (size_t at = 0; at < text.size; at++)
-    if (text.data[at] == *part && dn_has_prefix(dn_str_from(text, at), part)) return at;
-  return *part ? SIZE_MAX : 0;
+  for (size_t at = 0, size = strlen(part); at + size <= text.size; at++)
+    if (!size || (text.data[at] == *part && memcmp(text.data + at, part, size) == 0)) return at;
+  return SIZE_MAX;
 }
 
 static inline bool dn_contains(dn_str text, const char *part) { return dn_find(text, part) != SIZE_MAX; }
