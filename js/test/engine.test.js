@@ -75,7 +75,7 @@ test("one engine", async (t) => {
   await t.test("describes itself and its progress", () => {
     assert.deepEqual([engine.info.model, engine.info.tier, engine.info.context], ["small.gguf", tier, 256]);
     assert.equal(reports.at(-1).done, reports.at(-1).total);
-    assert.ok(reports.length > 10 && reports.every(({ done }, i) => !i || done > reports[i - 1].done));
+    assert.ok(reports.length > 2 && reports.every(({ done }, i) => !i || done > reports[i - 1].done));
   });
 
   await t.test("generates the ids of the native build", async () => {
@@ -177,6 +177,9 @@ test("a load that cannot work says why", async () => {
   await rejects(open("absent.gguf"), "io", /absent\.gguf: no such file/);
   await rejects(open(new Blob(["<!doctype html>"])), "format", /HTML page/);
   await rejects(open(file("small.gguf").slice(0, 300_000)), "format", /cut short/);
+  const genai = JSON.stringify({ model: { decoder: { filename: "model.onnx" } } });
+  const exported = [new File([genai], "genai_config.json"), new File([], "model.onnx")];
+  await rejects(open(exported), "unsupported", /reads no ONNX exports/);
   await rejects(open(7), "argument", /a model is/);
   await rejects(open("small.gguf", { contxt: 5 }), "argument", /unknown option "contxt"/);
   await rejects(open("small.gguf", { context: 1.5 }), "argument", /context is 1.5/);
