@@ -33,7 +33,7 @@ static bool add_tensor(dn_listing *listing, yyjson_val *record, dn_table *table,
 
   const dn_entry *entry = dn_table_add(table, listing, err);
   if (!entry) return false;
-  return entry->foreign || listing->offset + dn_tensor_bytes(&entry->tensor) == yyjson_get_uint(end) ||
+  return (entry->foreign && !entry->bytes) || listing->offset + entry->bytes == yyjson_get_uint(end) ||
          dn_fail(err, DUNLIN_ERROR_FORMAT, "tensor %.*s has offsets that disagree with its shape",
                  DN_QUOTE(listing->name));
 }

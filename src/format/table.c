@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool measure(const dn_listing *listing, const dn_type_info *type, dn_tensor *tensor, dunlin_error *err) {
+static bool measure(const dn_listing *listing, const dn_type_info *type, dn_entry *entry, dunlin_error *err) {
+  dn_tensor *tensor = &entry->tensor;
   uint64_t cols = listing->rank ? listing->dims[0] : 1, rows = 1;
   for (uint32_t i = 1; i < listing->rank; i++)
     rows = rows > INT32_MAX || listing->dims[i] > INT32_MAX ? UINT64_MAX : rows * listing->dims[i];
@@ -18,7 +19,8 @@ static bool measure(const dn_listing *listing, const dn_type_info *type, dn_tens
   if (listing->offset > INT64_MAX / 2)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "tensor %.*s has an impossible offset", DN_QUOTE(listing->name));
   tensor->offset = listing->start + listing->offset;
-  uint64_t end = tensor->offset + cols / type->block * type->bytes * rows; // each is under 2^63
+  entry->bytes = cols / type->block * type->bytes * rows;
+  uint64_t end = tensor->offset + entry->bytes; // each is under 2^63
   if (end > listing->file_size)
     return dn_fail(err, DUNLIN_ERROR_FORMAT,
                    "the file is cut short: it has %" PRIu64 " bytes, but tensor %.*s ends at %" PRIu64,
@@ -37,11 +39,11 @@ static bool make_entry(dn_table *table, const dn_listing *listing, dn_entry *ent
   for (dn_type type = 0; type < DN_TYPE_COUNT; type++) {
     if (!dn_str_is(listing->type, dn_types[type].name)) continue;
     entry->tensor.type = type;
-    return measure(listing, &dn_types[type], &entry->tensor, err);
+    return measure(listing, &dn_types[type], entry, err);
   }
   entry->foreign = dn_arena_copy(&table->names, listing->type.data, DN_MIN(listing->type.size, (size_t)32));
   if (!entry->foreign) return dn_out_of_memory(err);
-  return !dn_str_is(listing->type, "U8") || measure(listing, &(dn_type_info){"U8", 1, 1}, &entry->tensor, err);
+  return !dn_str_is(listing->type, "U8") || measure(listing, &(dn_type_info){"U8", 1, 1}, entry, err);
 }
 
 const dn_entry *dn_table_add(dn_table *table, const dn_listing *listing, dunlin_error *err) {
@@ -59,10 +61,24 @@ static int by_name(const void *a, const void *b) {
   return strcmp(((const dn_entry *)a)->name, ((const dn_entry *)b)->name);
 }
 
+// Those that have no bytes come first.
+static int by_place(const void *first, const void *second) {
+  const dn_entry *a = first, *b = second;
+  if (!a->bytes || !b->bytes) return !b->bytes - !a->bytes;
+  if (a->tensor.file != b->tensor.file) return a->tensor.file < b->tensor.file ? -1 : 1;
+  return (a->tensor.offset > b->tensor.offset) - (a->tensor.offset < b->tensor.offset);
+}
+
 bool dn_table_sort(dn_table *table, dunlin_error *err) {
   dn_entry *entries = dn_table_entries(table);
-  if (entries) qsort(entries, dn_table_size(table), sizeof *entries, by_name);
-  for (size_t i = 1; entries && i < dn_table_size(table); i++)
+  size_t count = dn_table_size(table);
+  if (!count) return true;
+  qsort(entries, count, sizeof *entries, by_place);
+  for (const dn_entry *a = entries, *b = a + 1; b < entries + count; a = b++)
+    if (a->bytes && a->tensor.file == b->tensor.file && a->tensor.offset + a->bytes > b->tensor.offset)
+      return dn_fail(err, DUNLIN_ERROR_FORMAT, "tensors %.120s and %.120s overlap", a->name, b->name);
+  qsort(entries, count, sizeof *entries, by_name);
+  for (size_t i = 1; i < count; i++)
     if (by_name(&entries[i - 1], &entries[i]) == 0)
       return dn_fail(err, DUNLIN_ERROR_FORMAT, "tensor %.120s is listed twice", entries[i].name);
   return true;

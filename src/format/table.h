@@ -16,6 +16,7 @@ typedef struct {
   const char *foreign; // NULL, or the name of a type that dunlin lacks: then, but for U8, nothing else has been checked
   uint32_t rank;
   dn_tensor tensor; // all but the innermost dimension count as rows
+  uint64_t bytes;
   bool used;
 } dn_entry;
 
@@ -37,7 +38,8 @@ typedef struct {
 
 // Checks the shape and that the bytes lie within the file. The entry lasts until the next is added.
 const dn_entry *dn_table_add(dn_table *table, const dn_listing *listing, dunlin_error *err);
-// Call it after the last add and before the first find. It refuses a name that occurs twice.
+// Call it after the last add and before the first find. It refuses a name that occurs twice, and tensors that
+// overlap: a small file could otherwise ask for any amount of memory.
 bool dn_table_sort(dn_table *table, dunlin_error *err);
 dn_entry *dn_table_find(const dn_table *table, const char *name);
 void dn_table_free(dn_table *table);
