@@ -206,6 +206,7 @@ SEEDED = {
     "grouped window": lambda c: c.grouped(16, 40, [100], 160, local_window_size=33, sinks=True, heads=(6, 2)),
     "grouped decoding": lambda c: c.grouped(32, 1, [300, 5], 320, pairs=16, rotary_interleaved=1, ids=True, norms=True),
     "grouped with a bias": lambda c: c.grouped(24, 1, [7, 20], 32, scores=(2, 4), scale=0.5),
+    "grouped, far past its cap": lambda c: c.grouped(16, 1, [9], 16, softcap=0.001),
     "grouped both ways": lambda c: c.grouped(16, 19, [0], causal=0, heads=(2, 1)),
     "paged": lambda c: c.paged(32, 16, [(70, 1), (5, 0), (0, 37), (15, 2)], 3, pairs=16, local_window_size=50),
     "paged and packed": lambda c: c.paged(16, 3, [(4, 1), (200, 1)], packed=True, sinks=True, softcap=3.0),

@@ -56,7 +56,7 @@ def test_losing_a_device_that_computes(build, tiny, stage):
     inject(build, "loss", "real", stage, tiny, 2)
 
 
-FAMILIES = [name for name in models.CONFIGS if not name.endswith("wide")]
+FAMILIES = [*models.FAMILIES, "phi4-mini"] if FULL else ["qwen3.5-moe", "gpt-oss", "gemma4"]
 FORMS = ("bf16-sharded", "gguf-split")
 
 

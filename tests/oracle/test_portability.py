@@ -5,6 +5,7 @@ By default it takes a seeded sample of each kernel's compositions, and all of th
 
 import collections
 import random
+import re
 import shutil
 import subprocess
 import zlib
@@ -39,6 +40,8 @@ def translate(naga, texts, folder):
     kernels = collections.defaultdict(dict)
     for shader in "".join(texts).split("\f")[:-1]:
         title, wgsl = shader.split("\n", 1)
+        # Safari refuses very long literals, and those at the very edge of f32.
+        assert not re.search(r"\d{20}|\de\+?3[89]", wgsl), title
         kernels[title.split()[1]][wgsl] = shader
     rejected = []
     for kernel, shaders in kernels.items():

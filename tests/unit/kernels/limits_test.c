@@ -3,11 +3,14 @@
 
 static dn_trial trial_of(void **state) { return (dn_trial){((dn_suite *)*state)->gpu, 1}; }
 
-static void assert_matmul(void **state, dn_type type, uint32_t tokens, uint32_t rows, uint32_t cols) {
-  dn_trial trial = trial_of(state);
-  const dn_caps *caps = dn_gpu_caps(trial.gpu);
+static dn_matmul_case matmul_case(void **state, dn_type type, uint32_t tokens, uint32_t rows, uint32_t cols) {
+  const dn_caps *caps = dn_gpu_caps(trial_of(state).gpu);
   dn_matmul_shape shape = {tokens, rows, cols, type, dn_choose_form(caps, tokens, dn_quantized(type))};
-  dn_matmul_case c = {*dn_choose_matmul(caps, shape).variant, 1, type, DN_F32, shape.form, tokens, rows, cols};
+  return (dn_matmul_case){*dn_choose_matmul(caps, shape).variant, 1, type, DN_F32, shape.form, tokens, rows, cols};
+}
+
+static void assert_matmul(void **state, dn_matmul_case c) {
+  dn_trial trial = trial_of(state);
   dn_verdict verdict;
   dunlin_error err;
   assert_ok(dn_check_matmul(&trial, &c, &verdict, &err), err);
@@ -15,12 +18,32 @@ static void assert_matmul(void **state, dn_type type, uint32_t tokens, uint32_t 
 }
 
 // In the baseline tier a binding holds 128 MiB.
-static void a_tensor_of_200_mb_runs(void **state) { assert_matmul(state, DN_Q8_0, 1, 61440, 3072); }
+static void a_tensor_of_200_mb_runs(void **state) { assert_matmul(state, matmul_case(state, DN_Q8_0, 1, 61440, 3072)); }
 
-static void a_head_of_262144_rows_runs(void **state) { assert_matmul(state, DN_Q4_0, 1, 262144, 64); }
+static void a_head_of_262144_rows_runs(void **state) {
+  assert_matmul(state, matmul_case(state, DN_Q4_0, 1, 262144, 64));
+}
 
 static void more_rows_than_one_dispatch_takes_run(void **state) {
-  assert_matmul(state, DN_Q8_0, 1, 16 * (DN_MAX_WORKGROUPS + 9), 32);
+  assert_matmul(state, matmul_case(state, DN_Q8_0, 1, 16 * (DN_MAX_WORKGROUPS + 9), 32));
+}
+
+static void a_binding_limit_need_not_be_round(void **state) {
+  dn_caps *caps = (dn_caps *)dn_gpu_caps(trial_of(state).gpu);
+  uint64_t usual = caps->max_binding;
+  caps->max_binding = (17 << 20) + 4;
+  assert_matmul(state, matmul_case(state, DN_Q8_0, 1, 12000, 3072));
+  caps->max_binding = usual;
+}
+
+// The gates have a spread of 15: its tanh form overflows between 10 and 21 if it is computed as it is written.
+static void gelu_is_right_far_from_zero(void **state) {
+  dn_matmul_case c = matmul_case(state, DN_F32, 1, 200, 64);
+  c.epilogue = DN_EPILOGUE_GATE;
+  c.paired = c.deferred = true;
+  c.activation.kind = DN_GELU;
+  c.magnitude = 15 * 15;
+  assert_matmul(state, c);
 }
 
 static dn_attention_case attention_case(void **state, uint32_t head_size, uint32_t position, uint32_t count) {
@@ -75,6 +98,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(a_tensor_of_200_mb_runs),
                                      cmocka_unit_test(a_head_of_262144_rows_runs),
                                      cmocka_unit_test(more_rows_than_one_dispatch_takes_run),
+                                     cmocka_unit_test(a_binding_limit_need_not_be_round),
+                                     cmocka_unit_test(gelu_is_right_far_from_zero),
                                      cmocka_unit_test(f16_keys_go_with_q4_0_values),
                                      cmocka_unit_test(rolled_and_unrolled_loops_give_the_same_bits),
                                      cmocka_unit_test(a_step_takes_the_narrow_or_the_wide_variant)};

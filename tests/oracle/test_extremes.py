@@ -1,4 +1,7 @@
-"""Weights that make NaN logits give an error, not text. Rounding to codes and saturating could each hide a NaN."""
+"""Extreme values give the reference's logits, or an error where those are NaN: never text.
+
+Rounding to codes, clamping and saturating could each hide a NaN.
+"""
 
 import math
 import subprocess
@@ -7,7 +10,8 @@ import gguf
 import models
 import numpy as np
 import pytest
-from runners import FULL, TIERS
+from measures import relative_rms
+from runners import FULL, TIERS, dunlin_logits
 from server_kit import Server, assert_error, byte_tokenizer
 
 SIZES = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -84,3 +88,26 @@ def test_an_overflow_in_many_replies_at_once(build, tmp_path, tier):
     with Server(build, tmp_path, *options) as server:
         response = server.post("/v1/completions", {"prompt": list("abcdef"), "max_tokens": 1})
         assert_error(response, 500, "logits are not finite")
+
+
+@pytest.mark.skipif(not FULL, reason="each family compiles its own kernels")
+@pytest.mark.parametrize("name", models.FAMILIES)
+def test_an_overflow_in_the_first_layer_of_each_family(build, tmp_path, name):
+    """It must get through the norms, routers, recurrences and caps of all that follows."""
+    model = models.make(name)
+    for key, weight in model.model.layers[0].named_parameters():
+        weight *= 1e10 if "mlp" in key or "feed" in key or "ffn" in key or "post_attention" in key else 1
+    if np.isfinite(models.logits(model, [5] * 9)).all():
+        pytest.skip("its activation is bounded")
+    path, _ = models.write(model, "f32", tmp_path)
+    assert "logits are not finite" in refusal(build, path, "--tier", "subgroup", "--chunk", 16)
+
+
+@pytest.mark.parametrize("tier", TIERS if FULL else ["baseline"])
+def test_logits_a_thousand_times_their_cap(build, tmp_path, tier):
+    model = models.make("gemma4-unified", final_logit_softcapping=0.003)
+    path, _ = models.write(model, "f32", tmp_path)
+    ids = models.token_ids(model, 3)
+    # All but a few in a thousand are saturated, and those few magnify the rounding 300 times.
+    actual = dunlin_logits(build, path, ids, "--tier", tier, "--chunk", 1)
+    assert relative_rms(models.logits(model, ids), actual).max() < 0.05
