@@ -59,9 +59,9 @@ static inline void ask(dunlin_endpoint endpoint, size_t template, dn_str body, d
   dunlin_model model = {{.vocabulary = p.lexicon->count, .width = 8},
                         (dn_tokenizer *)p.lexicon->tokenizer,
                         dn_str_of(templates[template % DN_COUNT(templates)])};
-  dn_choice choice = {0};
-  dn_reply reply = {{&model, 4096, endpoint}, "m", 1, &choice, 1};
-  choice.parser.syntax = &reply.order.syntax;
+  dn_choice choices[DN_MAX_CHOICES] = {0}; // only the first is played
+  dn_reply reply = {{&model, 4096, endpoint}, "m", 1, choices, 1};
+  choices->parser.syntax = &reply.order.syntax;
   dn_encode_options control = {.control = true};
   dn_fault fault = {0};
   if (!dn_order_read(&reply.order, body, &fault) ||
@@ -77,8 +77,9 @@ static inline void ask(dunlin_endpoint endpoint, size_t template, dn_str body, d
     dn_buf_free(&outputs);
   }
   // What finishes under masks from its first token is JSON.
-  if (reply.order.constraint_field && !reply.order.options.constraint.after && choice.finish && *choice.finish != 'l') {
-    const dn_parser *parser = &choice.parser;
+  if (reply.order.constraint_field && !reply.order.options.constraint.after && choices->finish &&
+      *choices->finish != 'l') {
+    const dn_parser *parser = &choices->parser;
     FUZZ_REQUIRE(dn_call_count(parser) ? !parser->content.size : is_json(dn_buf_text(&parser->content)));
     for (size_t i = 0; i < dn_call_count(parser); i++) {
       dn_span span = ((const dn_tool_call *)parser->calls.data)[i].arguments;
@@ -88,6 +89,6 @@ static inline void ask(dunlin_endpoint endpoint, size_t template, dn_str body, d
   dn_buf_free(&p.outputs);
   dunlin_tokens_free(&p.said);
   dunlin_tokens_free(&p.favoured);
-  dn_choice_free(&choice);
+  dn_choice_free(choices);
   dn_order_free(&reply.order);
 }
