@@ -3,7 +3,7 @@
 //
 // GROUPED: the tiled kernels' tokens are the rows that routes.wgsl describes, and a workgroup takes a tile from the
 //   list. Down stores a weighted row for each pair, for a norm to add up.
-// DIRECT: the vector kernel takes one token. Gate and up have workgroups for each slot, which all choose the experts for
+// DIRECT: the vector kernel takes one token. Gate and up have workgroups for each slot, which all choose the experts
 //   themselves, since that is quicker than a dispatch. The slots' results alternate by blocks in one long row, which
 //   down reads as it would any other: each block meets the weights of its own expert.
 //

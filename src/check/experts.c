@@ -92,6 +92,11 @@ static dn_rounded affine(const trial *t, const dn_tensor *matrix, const dn_tenso
   return sum;
 }
 
+static void compare_normed(const trial *t, dn_rounded got, double late_factor, double expected) {
+  got = (dn_rounded){got.value * late_factor, got.slack * late_factor};
+  dn_compare(t->verdict, got, expected, 1e-5 * fabs(expected) + 1e-9);
+}
+
 static void compare_router(const trial *t, const float *logits, uint32_t token) {
   const dn_experts_case *c = t->c;
   const dn_tensor *tensors = t->layer.tensors;
@@ -99,6 +104,9 @@ static void compare_router(const trial *t, const float *logits, uint32_t token) 
   double squares = 0;
   for (uint32_t i = 0; i < c->width; i++) squares += (double)residual[i] * residual[i];
   for (uint32_t i = 0; i < c->width; i++) t->x[i] = residual[i] * dn_inverse_rms(squares, c->width) * t->gains[i];
+  double late = dn_late_factor(&t->input, t->input_data, token, c->width);
+  for (uint32_t i = 0; i < c->width; i++)
+    compare_normed(t, dn_operand_value(&t->input, t->input_data, token, i), late, t->x[i]);
   for (uint32_t i = 0; i < c->routing.count; i++) {
     dn_rounded logit = affine(t, &tensors[DN_ROUTER], &tensors[DN_ROUTER_BIAS], i, DN_F32, DN_FORM_F32);
     dn_compare(t->verdict, (dn_rounded){logits[(size_t)token * dn_logit_width(&c->routing) + i]}, logit.value,
@@ -191,9 +199,8 @@ static void compare_result(const trial *t, uint32_t token, const dn_route *route
       sum = (dn_rounded){sum.value + weight * own.value, sum.slack + weight * own.slack};
     }
     dn_compare(t->verdict, (dn_rounded){result[row]}, sum.value, sum.slack);
-    dn_rounded got = dn_operand_value(&t->next, t->next_data, token, row);
     double normed = result[row] * dn_inverse_rms(squares, c->width) * t->next_gains[row];
-    dn_compare(t->verdict, (dn_rounded){got.value * late, got.slack * late}, normed, 1e-5 * fabs(normed) + 1e-9);
+    compare_normed(t, dn_operand_value(&t->next, t->next_data, token, row), late, normed);
   }
 }
 
@@ -295,6 +302,7 @@ static void run(trial *t, double warm_up) {
   t->logits = dn_rig_read(ops, e->logits);
   t->factors = dn_rig_read(ops, e->factors);
   t->routes = dn_rig_read(ops, e->routes);
+  if (is_direct(t) && !t->input.deferred) t->input = e->normed;
   t->input_data = dn_rig_read(ops, t->input.buffer);
   t->gated_data = dn_rig_read(ops, is_direct(t) ? e->direct.buffer : e->grouped.buffer);
   t->next_data = dn_rig_read(ops, t->next.buffer);

@@ -54,7 +54,7 @@ static bool try_variant(walk *w, const dn_matmul_variant *v, dn_form form, uint3
   c.scale = draw(w, 3) ? 0 : 0.25F;
   c.rigged = turn % 2;
   // The tokens that are rigged alike crowd into the same experts, and fill more than a tile of each.
-  c.tokens = direct ? 1 + 2 * c.rigged + draw(w, 4) * (form != DN_FORM_Q16) : (1 + 2 * c.rigged) * v->tile_tokens + 1;
+  c.tokens = direct ? 1 + 2 * c.rigged + 4 * (turn / 2 % 2) : (1 + 2 * c.rigged) * v->tile_tokens + 1;
   c.choice = (dn_experts_choice){next_router(w, turn, c.tokens), *v, *v};
   // Stacks in about two shards, since each has shaders of its own.
   uint32_t widths = DN_CEIL_DIV(2 * dn_padded(c.routing.width), dn_padded(c.width));

@@ -45,8 +45,8 @@ static dn_experts create_experts(const dn_recorder *r) {
     quantized &= !layer->experts.down.rows || dn_quantized(layer->experts.down.type);
     shape.apart |= layer->experts.gate.rows != 0;
   }
-  shape.direct_form = dn_choose_gated_form(&ops->caps, 1, quantized, d->routing.width);
-  shape.grouped_form = dn_choose_gated_form(&ops->caps, shape.tokens, quantized, d->routing.width);
+  shape.direct_form = dn_choose_form(&ops->caps, 1, quantized);
+  shape.grouped_form = dn_choose_form(&ops->caps, shape.tokens, quantized);
   return dn_experts_create(ops, &shape);
 }
 

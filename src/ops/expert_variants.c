@@ -6,8 +6,10 @@
 // The first row that is for the step counts. All fit WebGPU's default limits.
 const dn_router_variant dn_router_variants[] = {
     // tokens, lanes, rows of each, slices, most tokens, classes
-    {1, 2, 1, 64, 4, DN_CLASS_LARGE}, {1, 4, 1, 32, 4, DN_CLASS_SMALL}, {2, 8, 1, 32, 128, DN_CLASS_LARGE},
-    {8, 16, 2, 8, 0, DN_CLASS_LARGE}, {4, 16, 1, 8, 0, DN_CLASS_SMALL}, {1, 16, 1, 2, 0, DN_CLASS_SOFTWARE},
+    {1, 4, 1, 64, 32, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {8, 16, 2, 8, 0, DN_CLASS_LARGE},
+    {4, 16, 1, 8, 0, DN_CLASS_SMALL},
+    {1, 16, 1, 2, 0, DN_CLASS_SOFTWARE},
 };
 const size_t dn_router_variant_count = DN_COUNT(dn_router_variants);
 
@@ -24,11 +26,11 @@ uint32_t dn_experts_chunk(const dn_tuning *tuning, const dn_routing *routing) {
   return DN_MAX(DN_MIN(times * tuning->chunk, 4096), tuning->chunk);
 }
 
-// Without matrix units, the least tile costs about as much as four matvecs, however few of its tokens there are.
-// With them it costs little more than one, and no matvec reads their operand.
+// A direct step reads an expert once for each of its tokens. The least tile takes as long as about two such matvecs on
+// an H100's matrix units, and by estimate as four without them, however few of its tokens there are.
 uint32_t dn_direct_tokens(const dn_caps *caps, const dn_routing *routing) {
-  if (caps->tier == DUNLIN_TIER_MATRIX) return DN_VECTOR_TOKENS;
-  return DN_MAX(4 * routing->count / routing->used, DN_VECTOR_TOKENS);
+  uint32_t matvecs = caps->tier == DUNLIN_TIER_MATRIX ? 2 : 4;
+  return DN_MAX(matvecs * routing->count / routing->used, DN_VECTOR_TOKENS);
 }
 
 bool dn_experts_run(const dn_caps *caps, const dn_routing *routing, const dn_matmul_variant *v, dn_form form) {
@@ -38,8 +40,7 @@ bool dn_experts_run(const dn_caps *caps, const dn_routing *routing, const dn_mat
   return v->tile_tokens == 1 && dn_matmul_runs(&rest, v, form);
 }
 
-// Every workgroup starts by waiting for the choice of experts, so they should all run at once: that rules out the wide
-// ones that are meant for a range of panels.
+// The first that fits, for one token. On an H100 all shapes of workgroup come within 2% of each other.
 static dn_matmul_variant choose_direct(const dn_caps *caps, const dn_routing *routing, dn_form form) {
   unsigned classes = dn_tuning_for(caps).classes;
   for (size_t i = 0; i < dn_matmul_variant_count; i++) {
@@ -75,11 +76,13 @@ dn_experts_choice dn_choose_experts(const dn_caps *caps, const dn_experts_shape 
   const dn_routing *routing = &shape->routing;
   const dn_expert_weights *weights = call->weights;
   dn_router_variant router = dn_choose_router(caps, call->tokens);
-  dn_form input = dn_staged_form(call->input->form, weights->up.type);
-  if (weights->gate.rows) input = dn_staged_form(input, weights->gate.type);
-  if (call->tokens <= shape->direct_tokens)
+  if (call->tokens <= shape->direct_tokens) {
+    dn_form input = call->input->deferred ? call->input->form : shape->direct_form;
     return (dn_experts_choice){router, choose_direct(caps, routing, input),
                                choose_direct(caps, routing, shape->direct_form)};
+  }
+  dn_form input = dn_staged_form(call->input->form, weights->up.type);
+  if (weights->gate.rows) input = dn_staged_form(input, weights->gate.type);
   double mean_tokens = (double)call->tokens * routing->used / routing->count;
   dn_matmul_variant tiled = choose_grouped(caps, mean_tokens, input, shape->grouped_form);
   return (dn_experts_choice){router, tiled, tiled};

@@ -33,7 +33,8 @@ dn_experts dn_experts_create(dn_ops *ops, const dn_experts_shape *shape) {
   e.factors = dn_ops_buffer(ops, room * sizeof(float));
   e.routes = dn_ops_buffer(ops, room * routing->used * sizeof(dn_route));
   e.direct = dn_operand_create(ops, shape->direct_form, direct, routing->used * width, false);
-  e.direct.tile = 1; // each token is read alone
+  if (direct > DN_VECTOR_TOKENS) e.normed = dn_operand_create(ops, shape->direct_form, direct, shape->width, true);
+  e.direct.tile = e.normed.tile = 1; // each token is read alone
   uint64_t gate_rows = (uint64_t)direct * routing->used;
   if (shape->tokens > direct) {
     uint32_t rows = most_rows(routing, shape->tokens);
@@ -49,6 +50,8 @@ dn_experts dn_experts_create(dn_ops *ops, const dn_experts_shape *shape) {
 }
 
 static bool is_direct(const dn_experts_call *call) { return call->choice.up.kernel == DN_MATMUL_VECTOR; }
+
+static bool norms_again(const dn_experts_call *call) { return is_direct(call) && !call->input->deferred; }
 
 // Gives the next dispatch all that kernels know about routes.
 static void offer_routes(dn_plan *plan, const dn_experts *e) {
@@ -86,6 +89,9 @@ static void add_logits(dn_plan *plan, const dn_experts *e, const dn_experts_call
 void dn_route_tokens(dn_plan *plan, const dn_experts *experts, const dn_experts_call *call) {
   add_logits(plan, experts, call, &call->weights->router, 0);
   add_logits(plan, experts, call, &call->weights->shared_gate, dn_padded(experts->shape.routing.count));
+  if (norms_again(call))
+    dn_norm(plan, &(dn_norm_call){call->axis, call->residual, call->gains, experts->shape.width, experts->shape.epsilon,
+                                  .output = &experts->normed});
 }
 
 // Chooses each token's experts, and copies its input to their rows.
@@ -132,7 +138,7 @@ uint32_t dn_apply_experts(dn_plan *plan, const dn_experts *e, const dn_experts_c
   const dn_expert_weights *weights = call->weights;
   const dn_routing *routing = &e->shape.routing;
   bool direct = is_direct(call);
-  dn_operand input = *call->input;
+  dn_operand input = norms_again(call) ? e->normed : *call->input;
   if (!direct) {
     input.buffer = e->rows;
     group_tokens(plan, e, call, &input);

@@ -75,7 +75,7 @@ typedef struct {
   float epsilon, scale; // of the norm; and of what the block adds, unless it is zero
   dn_activation activation;
   uint32_t tokens, direct_tokens;    // the most in any step, and in a direct one
-  dn_form direct_form, grouped_form; // of the gated values
+  dn_form direct_form, grouped_form; // of the gated values; the first also of `normed`
   bool apart;                        // in some layer, gate and up are two matrices
 } dn_experts_shape;
 
@@ -87,6 +87,7 @@ typedef struct {
   dn_slice routes, counts, members, tiles;
   dn_slice rows;              // a grouped step's input, and then its results: f32 [token][slot][padded width]
   dn_slice gates;             // f32, if they are apart
+  dn_operand normed;          // the input of a direct step whose own is meant for tiles
   dn_operand direct, grouped; // the gated values
 } dn_experts;
 
@@ -112,7 +113,7 @@ typedef struct {
 
 // The choice for a call that lacks only that.
 dn_experts_choice dn_choose_experts(const dn_caps *caps, const dn_experts_shape *shape, const dn_experts_call *call);
-// Records the router, which fills `logits` and `factors`. After it, others may add to the residual.
+// Records all that reads the residual, to which others may then add. The router fills `logits` and `factors`.
 void dn_route_tokens(dn_plan *plan, const dn_experts *experts, const dn_experts_call *call);
 // Records the rest. A direct step adds to the residual and returns zero. A grouped one returns how many parts of each
 // token it leaves in `rows`, for dn_norm to add.
