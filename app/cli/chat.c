@@ -17,16 +17,19 @@ static bool open_editor(cli *c, chat *s) {
   return true;
 }
 
+static bool read_piped(cli *c, bytes *line) {
+  for (int byte = 0; byte != '\n' && !line->failed && (byte = getchar()) != EOF;)
+    bytes_add(line, &(char){(char)byte}, 1);
+  return ferror(stdin) ? fail(c, "cannot read stdin: %s", strerror(errno)) : line->size > 0;
+}
+
 // Reads a line, with its newline. False is the end of the input, or a failure if c->err is set.
 static bool read_line(cli *c, chat *s, bytes *line) {
   line->size = 0;
   bytes_add(line, "", 0);
   os_catch(s->editor ? OS_CATCH_INTERRUPT : OS_CATCH_NOTHING);
-  if (s->editor && !editor_read(s->editor, line)) return false;
-  for (int byte = 0; !s->editor && byte != '\n' && (byte = getchar()) != EOF;)
-    if (!bytes_add(line, &(char){(char)byte}, 1)) break;
-  if (line->failed) return out_of_memory(c);
-  return s->editor || (ferror(stdin) ? fail(c, "cannot read stdin: %s", strerror(errno)) : line->size);
+  bool read = s->editor ? editor_read(s->editor, line) : read_piped(c, line);
+  return line->failed ? out_of_memory(c) : read;
 }
 
 static bool add_message(cli *c, chat *s, const char *role, const char *content) {

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "complain.h"
 #include "dunlin.h"
 #include "os.h"
 #include "server.h"
@@ -76,8 +77,7 @@ bool shaders_written(cli *c);
 
 // ---- io.c: errors, output and input ----
 
-void set_error(cli *c, const char *format, ...) PRINTF(2, 3);
-#define fail(...) (set_error(__VA_ARGS__), false)
+#define fail(c, ...) complain(&(c)->err, __VA_ARGS__)
 #define out_of_memory(c) fail(c, "out of host memory")
 // Prints c->err, if there is one, and clears it.
 void print_error(cli *c);

@@ -6,15 +6,6 @@
 
 #include "cli.h"
 
-void set_error(cli *c, const char *format, ...) {
-  va_list args;
-  va_start(args, format);
-  (void)vsnprintf(c->err.message, sizeof c->err.message, format, args);
-  va_end(args);
-  for (char *at = c->err.message; (at = strpbrk(at, "\r\n"));) *at = ' ';
-  c->err.status = DUNLIN_ERROR_IO;
-}
-
 void print_error(cli *c) {
   if (c->err.status != DUNLIN_OK) note("dunlin: %s", c->err.message);
   c->err.status = DUNLIN_OK;

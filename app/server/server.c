@@ -1,25 +1,16 @@
 // Listening, the engine's loop, and draining.
 #include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "complain.h"
 #include "http.h"
 
 enum {
   SPARE_CONNECTIONS = 64, // accepted past the limit, to be told so
   STACK_BYTES = 8 << 20,  // a chat template recurses
 };
-
-__attribute__((format(printf, 2, 3))) static bool complain(dunlin_error *err, const char *format, ...) {
-  va_list args;
-  va_start(args, format);
-  (void)vsnprintf(err->message, sizeof err->message, format, args);
-  va_end(args);
-  err->status = DUNLIN_ERROR_IO;
-  return false;
-}
 
 // ---- Listening ----
 
@@ -69,7 +60,7 @@ static bool start(server *s, dunlin_error *err) {
 
 server *server_open(const server_options *options, dunlin_error *err) {
   server *s = malloc(sizeof *s);
-  if (!s) return complain(err, "out of host memory"), NULL;
+  if (!s) return error_set(err, "out of host memory"), NULL;
   *s =
       (server){*options, .started = time(NULL), .reading_large = PTHREAD_MUTEX_INITIALIZER, .queue = QUEUE_INITIALIZER};
   if (start(s, err)) return s;
