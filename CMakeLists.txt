@@ -51,7 +51,7 @@ function(dunlin_layer name)
   target_include_directories(dn_${name} PUBLIC include src)
   target_compile_definitions(dn_${name} PRIVATE DUNLIN_BUILDING)
   target_link_libraries(dn_${name} PUBLIC ${ARGN})
-  set(objects ${objects} $<TARGET_OBJECTS:dn_${name}> PARENT_SCOPE)
+  set(dunlin_objects ${dunlin_objects} $<TARGET_OBJECTS:dn_${name}> PARENT_SCOPE)
 endfunction()
 
 dunlin_layer(base m)
@@ -75,10 +75,9 @@ add_custom_command(OUTPUT kernels.c DEPENDS ${kernels} cmake/embed.cmake VERBATI
                    COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/kernels -DOUTPUT=kernels.c
                            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 target_sources(dn_shader PRIVATE kernels.c)
-
 target_compile_definitions(dn_gpu PRIVATE "DUNLIN_DAWN_VERSION=\"${DUNLIN_DAWN_VERSION}\"")
 
-add_library(dunlin SHARED ${objects})
+add_library(dunlin SHARED ${dunlin_objects})
 add_library(dunlin::dunlin ALIAS dunlin)
 set_target_properties(dunlin PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(dunlin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

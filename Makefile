@@ -6,14 +6,14 @@ PREFIX ?= /usr/local
 MODEL ?= hf:HuggingFaceTB/SmolLM2-135M-Instruct
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
-TOOLCHAIN := --toolchain $(CURDIR)/cmake/sysroot.cmake
 VENV := .deps/venv
 C_FILES = $(shell git ls-files '*.c' '*.h')
 
 # CMake's own make has its own number of jobs.
 BUILD_WITH_CMAKE = MAKEFLAGS=--no-print-directory cmake --build $(BUILD) --parallel $(JOBS)
-# Each worker takes whole files, which share their fixtures. PyTorch's idle threads would spin on the others' cores.
+# PyTorch's idle threads would spin on the other workers' cores.
 PYTEST = DUNLIN_BUILD=$(BUILD) OMP_NUM_THREADS=1 $(VENV)/bin/pytest -q
+# Each worker takes whole files, which share their fixtures.
 PYTEST_FLAGS ?= --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile
 
 .PHONY: all everything manual run install dist bench clean

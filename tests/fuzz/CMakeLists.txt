@@ -1,6 +1,7 @@
 # A project of its own, which builds dunlin's layers with clang's coverage and sanitizers.
 cmake_minimum_required(VERSION 3.22)
 project(dunlin_fuzz LANGUAGES C)
+include(../../cmake/sysroot.cmake)
 
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
                     -fno-sanitize-coverage=stack-depth) # that one differs from run to run

@@ -28,6 +28,6 @@ fuzz-programs: $(FUZZ_BUILD)/CMakeCache.txt $(if $(wildcard tests/fuzz/*/*.py),$
 	@$(WITH_FUZZ_CC) cmake -S tests/fuzz -B $(FUZZ_BUILD) >/dev/null
 	@$(WITH_FUZZ_CC) MAKEFLAGS=-s cmake --build $(FUZZ_BUILD) --parallel $(JOBS) --target $(FUZZ)
 
-$(FUZZ_BUILD)/CMakeCache.txt: | $(SYSROOT) $(FUZZ_TOOLS)
-	@$(WITH_FUZZ_CC) cmake -S tests/fuzz -B $(FUZZ_BUILD) $(TOOLCHAIN) -DCMAKE_C_COMPILER=$(FUZZ_CC) \
+$(FUZZ_BUILD)/CMakeCache.txt: | $(FUZZ_TOOLS)
+	@$(WITH_FUZZ_CC) cmake -S tests/fuzz -B $(FUZZ_BUILD) -DCMAKE_C_COMPILER=$(FUZZ_CC) \
 	  -DCMAKE_C_FLAGS=--gcc-toolchain=/usr -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF >/dev/null
