@@ -47,7 +47,7 @@ static dn_matmul_variant matmul_variant(const char *prefix) {
                              own_number(prefix, "tile_rows"),     own_number(prefix, "across_tokens"),
                              own_number(prefix, "across_rows"),   DN_MAX(own_number(prefix, "across_depth"), 1),
                              own_number(prefix, "depth"),         own_number(prefix, "ahead"),
-                             own_number(prefix, "turn")};
+                             own_number(prefix, "turn"),          .single = number("single")};
 }
 
 static dn_type weight_type(void) {
@@ -120,7 +120,7 @@ static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2]
   c.v_type = c.k_type;
   c.rotary_quads = c.head_size / 4;
   c.form = dn_choose_form(caps, tokens, true);
-  dn_heads heads = {c.head_size, c.heads / c.kv_heads};
+  dn_heads heads = dn_heads_of(c.head_size, c.heads / c.kv_heads, c.k_type, c.v_type);
   bool fits = dn_choose_attention(caps, heads, &c.choice);
   if (number("workers")) {
     dn_tiled_variant v = {number("matrix"), number("rows"), number("keys"),   number("workers"),   number("lanes"),

@@ -5,6 +5,7 @@
 //   store  result[token][part][column] = product + bias, for each of the PARTS ranges that the columns are split into
 //   add    result[token][column] += product + bias; with GAINS, also emits that sum as a deferred operand
 //   gate   emits gated(gate, product). With PAIRED, gate and up panels alternate; else the gates are in `result`.
+//          With GATES, the products are the gates instead, of values in `result` that are at most 1.
 // Unless they are zero, SCALE multiplies product and bias, and SOFTCAP then bounds what is stored.
 // With FACTORS, each token's products are multiplied by its own. With DIRECT or GROUPED, the matrix is a stack of
 // experts: see experts/matmul.wgsl.
@@ -172,7 +173,11 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
       #if BIAS
         v[i] += span.given[i][1];
       #end
-      v[i] = gated(gate, v[i]);
+      #if GATES
+        v[i] = gated(v[i], gate);
+      #else
+        v[i] = gated(gate, v[i]);
+      #end
     #else
       #if WEIGHTED
         v[i] *= span.weight;
@@ -195,6 +200,8 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
       // Below zero, |g sigmoid(alpha g)| stays under 1 / alpha.
       let limit = bitcast<f32>(u32(LIMIT));
       emit(span.token, span.column / 16, unit, (limit + 1) * max(limit, 1 / bitcast<f32>(u32(ALPHA))));
+    #elif OUT == "f16" && GATES
+      emit(span.token, span.column / 16, unit, sqrt(span.tail.y) * sqrt(row_lengths.x));
     #elif OUT == "f16"
       #require !BIAS
       // Cauchy-Schwarz bounds the whole row, which no workgroup sees: |gated(g, u)| <= |x|^2 |gate row| |up row|.

@@ -10,7 +10,7 @@ enum { MAX_CHUNK = 8192 };
 static uint32_t fit_chunk(const dn_decoder *decoder) {
   const dn_description *d = decoder->description;
   uint32_t widest = DN_MAX(DN_MAX(2 * d->width, d->ffn_width), 2 * dn_mixer_width(decoder));
-  widest = DN_MAX(widest, decoder->weights.extra_projection.rows) + 64;
+  widest = DN_MAX(widest, d->layer_count * dn_padded(d->extra.width)) + 64;
   uint64_t fits = decoder->ops.caps.max_binding / (4ULL * widest) / 256 * 256;
   fits -= DN_MIN(fits, 256); // see dn_token_room
   uint32_t wanted = decoder->ops.tuning.chunk;

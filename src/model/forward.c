@@ -60,6 +60,7 @@ static void record_head(dn_recorder *r) {
     gather.output = dn_feed_forward_input(r, decoder->tail);
     r->residual = gather.gathered = r->tail_residual;
     dn_norm(r->plan, &gather);
+    if (r->d->extra.width) dn_record_extra_shares(r);
     record_tail(r, input);
   }
   r->plan->when = 0;
@@ -116,7 +117,7 @@ uint32_t dn_head_room(const dn_decoder *decoder, uint32_t rows) {
 }
 
 uint32_t dn_mixer_width(const dn_decoder *decoder) {
-  uint32_t width = dn_padded(decoder->description->extra.width);
+  uint32_t width = 0;
   for (uint32_t i = 0; i < decoder->description->layer_count; i++)
     width = DN_MAX(width, decoder->weights.layers[i].mixer.layout.width);
   return width;

@@ -28,7 +28,7 @@ static dn_attention_shape shape_of(const dn_decoder *decoder, uint32_t kind) {
 
 static bool choose(dn_decoder *decoder, const dn_attention_shape *shape, dn_attention_choice *choice) {
   uint32_t size = shape->head_size, kv_bytes = dn_kv_bytes(shape->k_type, size) + dn_kv_bytes(shape->v_type, size);
-  dn_heads heads = {size, shape->heads / shape->kv_heads};
+  dn_heads heads = dn_heads_of(size, shape->heads / shape->kv_heads, shape->k_type, shape->v_type);
   return (size % 16 == 0 &&
           dn_tuned_attention(&decoder->ops.caps, decoder->options.winners, heads, kv_bytes, choice)) ||
          dn_fail(dn_ops_failure(&decoder->ops), DUNLIN_ERROR_UNSUPPORTED,

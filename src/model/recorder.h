@@ -15,7 +15,9 @@ typedef struct dn_recorder {
   uint32_t mixer_room, parts_room;    // tokens times parts that `mixer_inputs` and `parts` hold
   dn_slice mixer_inputs, gate, parts; // f32
   dn_slice tail_residual;
-  dn_slice extra_embedded, extra_projected;
+  struct {
+    dn_slice embedded, projected, directions, lengths; // see kernels/extra.wgsl
+  } extra;
   struct dn_known_operand *operands;
   dn_experts experts;
   // Of the plan being recorded:
@@ -55,3 +57,5 @@ const dn_operand *dn_extra_input(dn_recorder *r, uint32_t layer);
 void dn_record_extra(dn_recorder *r, uint32_t layer, dn_block_end end);
 // What all layers' extra blocks need of the embedded tokens.
 void dn_record_extra_embedding(dn_recorder *r);
+// The last part of that, which the tail repeats for its row.
+void dn_record_extra_shares(const dn_recorder *r);

@@ -105,8 +105,7 @@ static void create_feed_forward(const builder *b, const dn_tensor *tensors, dn_f
   block->down = plain_matrix(b, &tensors[DN_DOWN], b->quant, (dn_upload){0});
 }
 
-static void create_layer(const builder *b, uint32_t number, dn_layer_weights *layer) {
-  const dn_layer_description *from = &b->description->layers[number];
+static void create_layer(const builder *b, const dn_layer_description *from, dn_layer_weights *layer) {
   const dn_tensor *tensors = from->tensors;
   layer->mixer_gains.before = plain_vector(b, &tensors[DN_ATTN_NORM]);
   create_mixer(b, from, &layer->mixer);
@@ -115,12 +114,12 @@ static void create_layer(const builder *b, uint32_t number, dn_layer_weights *la
   create_feed_forward(b, tensors, &layer->feed_forward);
   if (from->experts) layer->experts = dn_expert_weights_create(b->uploader, &b->description->routing, from, b->quant);
   layer->feed_forward_gains.after = plain_vector(b, &tensors[DN_POST_FFN_NORM]);
-  layer->extra_gate = plain_matrix(b, &tensors[DN_EXTRA_GATE], b->quant, (dn_upload){0});
+  if (tensors[DN_EXTRA_GATE].rows) layer->extra_lengths = dn_ops_buffer(b->ops, 2 * sizeof(float));
+  layer->extra_gate =
+      plain_matrix(b, &tensors[DN_EXTRA_GATE], b->quant, (dn_upload){.row_lengths = layer->extra_lengths});
   layer->extra_down = plain_matrix(b, &tensors[DN_EXTRA_DOWN], b->quant, (dn_upload){0});
   layer->extra_gains.after = plain_vector(b, &tensors[DN_POST_EXTRA_NORM]);
   layer->scale = plain_vector(b, &tensors[DN_LAYER_SCALE]);
-  if (layer->extra_gate.rows) layer->number = dn_ops_buffer(b->ops, sizeof number);
-  if (layer->number.buffer) dn_gpu_write(b->ops->gpu, layer->number, &number, sizeof number);
 }
 
 void dn_weights_create(dn_weights *weights, dn_uploader *uploader, const dn_description *d, dn_type quant) {
@@ -135,5 +134,5 @@ void dn_weights_create(dn_weights *weights, dn_uploader *uploader, const dn_desc
   weights->extra_gains = plain_vector(&b, &d->extra.norm);
 
   weights->layers = dn_ops_alloc(b.ops, d->layer_count, sizeof *weights->layers);
-  for (uint32_t i = 0; weights->layers && i < d->layer_count; i++) create_layer(&b, i, &weights->layers[i]);
+  for (uint32_t i = 0; weights->layers && i < d->layer_count; i++) create_layer(&b, &d->layers[i], &weights->layers[i]);
 }

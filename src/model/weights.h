@@ -34,8 +34,8 @@ typedef struct {
   dn_expert_weights experts;            // optional
   dn_matrix extra_gate, extra_down;
   dn_block_gains mixer_gains, feed_forward_gains, extra_gains;
-  dn_slice scale;  // optional
-  dn_slice number; // with an extra block: the layer's own, as a u32, so that all layers share one shader
+  dn_slice scale;         // optional
+  dn_slice extra_lengths; // of the extra gate's rows
 } dn_layer_weights;
 
 typedef struct {

@@ -113,7 +113,8 @@ static bool enter_matmul(const tuner *t, dn_matmul_shape shape, uint32_t row, en
 
 static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint32_t row, entry *e) {
   const dn_description *d = t->d;
-  dn_heads heads = {d->kinds->head_size, d->kinds->heads / d->kinds->kv_heads};
+  dn_heads heads =
+      dn_heads_of(d->kinds->head_size, d->kinds->heads / d->kinds->kv_heads, t->options.k_type, t->options.v_type);
   dn_attention_case c = {.heads = d->kinds->heads,
                          d->kinds->kv_heads,
                          d->kinds->head_size,

@@ -171,8 +171,8 @@ static bool create_attention(dn_node *node) {
   };
   dn_attention_choice choice;
   const dn_tiled_variant *forced = node->recorder->device->attention;
-  dn_heads heads = {shape.head_size, group_of(p), type == &dn_kv_f32};
-  if (!dn_attention_choose(&sizing->caps, &shape, &choice) || (forced && !dn_tiled_runs(&sizing->caps, forced, heads)))
+  dn_heads heads = dn_heads_of(shape.head_size, group_of(p), type, type);
+  if (!dn_choose_attention(&sizing->caps, heads, &choice) || (forced && !dn_tiled_runs(&sizing->caps, forced, heads)))
     return dn_unsupported(dn_ops_failure(sizing), "no attention kernel for a head size of %u fits this device",
                           shape.head_size);
   choice.tiled = *(forced ? forced : dn_tiled_for(&choice, s->tokens)); // one variant, since the GPU lists the tiles

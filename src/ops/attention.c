@@ -20,8 +20,8 @@ uint32_t dn_kv_bytes(const dn_kv_type *type, uint32_t head_size) {
 
 static uint32_t group_of(const dn_attention_shape *shape) { return shape->heads / shape->kv_heads; }
 
-bool dn_attention_choose(const dn_caps *caps, const dn_attention_shape *shape, dn_attention_choice *choice) {
-  return dn_choose_attention(caps, (dn_heads){shape->head_size, group_of(shape), shape->k_type == &dn_kv_f32}, choice);
+dn_heads dn_heads_of(uint32_t size, uint32_t group, const dn_kv_type *k_type, const dn_kv_type *v_type) {
+  return (dn_heads){size, group, k_type == &dn_kv_f32, k_type->bits < 16 && v_type->bits < 16};
 }
 
 // The kernels that take one token for each sequence have no binding to spare for a bias.

@@ -35,8 +35,8 @@ typedef struct {
   bool imported;    // the caller fills the cache and `queries` itself, so calls give no `inputs`
 } dn_attention_shape;
 
-// False if the GPU cannot hold such heads.
-bool dn_attention_choose(const dn_caps *caps, const dn_attention_shape *shape, dn_attention_choice *choice);
+// What the choice of variants depends on.
+dn_heads dn_heads_of(uint32_t size, uint32_t group, const dn_kv_type *k_type, const dn_kv_type *v_type);
 
 // What all layers share.
 typedef struct {

@@ -4,18 +4,16 @@
 // The first row counts that names a GPU's class and fits. Only those of DN_CLASS_LARGE are measured, on an H100.
 const dn_decode_variant dn_decode_variants[] = {
     // threads, keys, queries, split
-    {512, 128, 1, false, DN_CLASS_LARGE},
-    {256, 128, 1, false, DN_CLASS_LARGE},
-    {256, 64, 4, false, DN_CLASS_SMALL},
-    {128, 64, 4, true, DN_CLASS_LARGE | DN_CLASS_SMALL},
-    {64, 16, 4, false, DN_CLASS_ANY},
-    {64, 16, 4, true, DN_CLASS_ANY},
+    {512, 128, 1, false, DN_CLASS_LARGE}, {256, 128, 1, false, DN_CLASS_LARGE},
+    {256, 64, 4, false, DN_CLASS_SMALL},  {128, 64, 4, true, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {64, 16, 4, false, DN_CLASS_ANY},     {64, 16, 4, true, DN_CLASS_ANY},
 };
 const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
 
 const dn_tiled_variant dn_tiled_variants[] = {
     // kernel, rows, keys, workers, lanes, hold, late values, largest head, classes, fused
-    {DN_TILED_MATRIX, 16, 64, 4, 4, true, true, 128, DN_CLASS_LARGE, true},
+    {DN_TILED_MATRIX, 16, 64, 4, 4, true, true, 128, DN_CLASS_LARGE, true, .coded = true},
+    {DN_TILED_MATRIX, 16, 32, 2, 2, true, false, 128, DN_CLASS_LARGE, true},
     {DN_TILED_MATRIX, 8, 16, 2, 2, true, true, 128, DN_CLASS_SOFTWARE, true},
     {DN_TILED_MATRIX, 64, 32, 4, 2, true, true, 128, DN_CLASS_LARGE},
     {DN_TILED_MATRIX, 64, 32, 8, 2, true, true, 256, DN_CLASS_LARGE},
@@ -86,7 +84,7 @@ bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choic
     if (v.classes & classes && dn_fit_decode(caps, &v, heads)) choice->decode[v.split] = v;
   }
   for (const dn_tiled_variant *v = dn_tiled_variants + dn_tiled_variant_count; v-- > dn_tiled_variants;) {
-    if (!(v->classes & classes) || !dn_tiled_runs(caps, v, heads)) continue;
+    if (!(v->classes & classes) || (v->coded && !heads.coded) || !dn_tiled_runs(caps, v, heads)) continue;
     *(v->fused ? &choice->fused : v->wide ? &choice->wide : &choice->tiled) = *v;
     if (!v->fused && !v->wide) choice->wide.rows = 0; // an earlier row wins at every size
   }

@@ -45,9 +45,9 @@ static void set_variant(dn_plan *plan, const dn_matmul_variant *v) {
   const dn_caps *caps = &plan->ops->caps;
   dn_plan_set(plan,
               "THREADS=%u TILE_TOKENS=%u TILE_ROWS=%u ACROSS_TOKENS=%u ACROSS_ROWS=%u ACROSS_DEPTH=%u DEPTH=%u "
-              "AHEAD=%u TURN=%u",
+              "AHEAD=%u TURN=%u HALVES=%d",
               dn_matmul_threads(caps, v), v->tile_tokens, v->tile_rows, v->across_tokens, v->across_rows,
-              v->across_depth, v->depth, v->ahead, v->turn);
+              v->across_depth, v->depth, v->ahead, v->turn, v->single ? 1 : 2);
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
 }
 
@@ -74,7 +74,7 @@ dn_launch dn_plan_matmul(dn_plan *plan, const dn_matmul_call *call, uint32_t fir
               dn_float_bits(call->epsilon), call->first_column + first_row / panels, call->result_width);
   dn_plan_set(plan, "EPILOGUE=%s PAIRED=%d BIAS=%d GAINS=%d FACTORS=%d", epilogues[call->epilogue], call->paired,
               call->bias.size != 0, call->gains.size != 0, call->factors.size != 0);
-  dn_plan_set(plan, "SCALE=%u SOFTCAP=%u", dn_float_bits(call->scale == 1 ? 0 : call->scale),
+  dn_plan_set(plan, "GATES=%d SCALE=%u SOFTCAP=%u", call->gates, dn_float_bits(call->scale == 1 ? 0 : call->scale),
               dn_float_bits(call->softcap));
   dn_plan_activation(plan, call->activation);
   dn_plan_input(plan, call->input);

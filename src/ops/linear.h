@@ -45,6 +45,7 @@ typedef struct {
   dn_activation activation;
   float scale, softcap; // zero: none
   dn_slice factors;     // optional: an f32 for each token, which multiplies its products
+  bool gates;           // in the gate's epilogue, the products are the gates
 } dn_matmul_call;
 
 void dn_matmul(dn_plan *plan, const dn_matmul_call *call);

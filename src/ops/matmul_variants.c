@@ -3,6 +3,7 @@
 
 const dn_matmul_variant dn_matmul_variants[] = {
     // kernel, tile, across, depth, ahead, turn, classes, speed, panels
+    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 7, 16},
     {DN_MATMUL_VECTOR, 1, 16, 32, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 2, 16},
     {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 16, 0, 0, DN_CLASS_LARGE},
     {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},
@@ -20,7 +21,7 @@ const dn_matmul_variant dn_matmul_variants[] = {
     {DN_MATMUL_MATRIX, 96, 64, 2, 1, 2, 2, 2, 4, DN_CLASS_LARGE, 70},
     {DN_MATMUL_MATRIX, 64, 64, 2, 1, 2, 2, 4, 4, DN_CLASS_LARGE, 53},
     {DN_MATMUL_MATRIX, 32, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 37},
-    {DN_MATMUL_MATRIX, 16, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 26},
+    {DN_MATMUL_MATRIX, 16, 32, 1, 1, 4, 4, 2, 2, DN_CLASS_LARGE, 26, .single = true},
     {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, 2, DN_CLASS_SMALL, 100},
     {DN_MATMUL_MATRIX, 16, 32, 1, 2, 2, 1, 2, 2, DN_CLASS_SMALL, 40},
     {DN_MATMUL_MATRIX, 16, 32, 2, 2, 1, 1, 1, 2, DN_CLASS_SOFTWARE, 50},
@@ -60,7 +61,7 @@ static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, d
   switch (v->kernel) {
   case DN_MATMUL_VECTOR:
     return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(5 * v->depth * v->across_rows, 128));
-  case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
+  case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * (v->single ? 4 : 8) + 1), sums * caps->matrix.m);
   default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
   }
 }

@@ -51,6 +51,7 @@ typedef struct {
   unsigned classes;
   uint32_t speed;                     // of a busy core on a tiled variant, in percent of the best one's
   uint32_t least_panels, most_panels; // if not zero, a vector variant is for matrices with so many for each core
+  bool single;                        // a matrix variant has room for one step's weights, not two
 } dn_matmul_variant;
 
 extern const dn_matmul_variant dn_matmul_variants[];
@@ -112,6 +113,7 @@ typedef struct {
   // Of the rows kernel:
   bool shuffles;
   uint32_t max_unrolled; // the largest head whose loops are unrolled
+  bool coded;            // it is chosen only for a quantized cache
 } dn_tiled_variant;
 
 enum { DN_NARROW_TOKENS = 128 };
@@ -119,6 +121,7 @@ enum { DN_NARROW_TOKENS = 128 };
 typedef struct {
   uint32_t size, group;
   bool exact; // the cache is f32
+  bool coded; // its keys and values are both quantized
 } dn_heads;
 
 extern const dn_decode_variant dn_decode_variants[];
