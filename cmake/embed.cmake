@@ -1,6 +1,9 @@
 # Writes the .wgsl files under FOLDER into the C file OUTPUT as dn_kernel_files. Comments and indentation are dropped;
-# line numbers stay.
+# line numbers stay. The folder WITHOUT, if given, is left out.
 file(GLOB_RECURSE names RELATIVE ${FOLDER} ${FOLDER}/*.wgsl)
+if(WITHOUT)
+  list(FILTER names EXCLUDE REGEX "^${WITHOUT}/")
+endif()
 set(code "#include \"shader/compose.h\"\nconst dn_source_file dn_kernel_files[] = {\n")
 foreach(name IN LISTS names)
   file(READ ${FOLDER}/${name} text)

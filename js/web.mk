@@ -97,8 +97,10 @@ js/dist/dunlin.wasm: $(WASM_OBJECTS)
 	$(WASM_CC) $(WASM_FLAGS) -mexec-model=reactor $^ -o $@ \
 	  -Wl,--gc-sections,--strip-all,--stack-first,-z,stack-size=1048576,--max-memory=2147483648
 
+# Comments stay in the declarations, where editors show them.
 js/dist/index.js: $(wildcard js/src/*.ts) js/tsconfig.json $(NPM_READY)
-	$(NPM_BIN)/tsc --project js
+	$(NPM_BIN)/tsc --project js --emitDeclarationOnly
+	$(NPM_BIN)/tsc --project js --noCheck --declaration false --removeComments
 
 # The licences of what the module holds travel with it.
 js/dist/LICENSES.txt: LICENSE | $(WASM_READY)
@@ -119,7 +121,7 @@ $(WEB_BUILD)/include/pcre2_chartables.o: $(WASM_READY)
 	$(WASM_CC) $(WASM_FLAGS) $(LIBRARY_FLAGS) -x c -c $(WEB_SOURCES)/pcre2/src/pcre2_chartables.c.dist -o $@
 
 $(WEB_BUILD)/kernels.o: $(shell find kernels -name '*.wgsl') cmake/embed.cmake | $(WASM_READY)
-	cmake -DFOLDER=$(CURDIR)/kernels -DOUTPUT=$(@:.o=.c) -P cmake/embed.cmake
+	cmake -DFOLDER=$(CURDIR)/kernels -DWITHOUT=onnx -DOUTPUT=$(@:.o=.c) -P cmake/embed.cmake
 	$(WASM_CC) $(WASM_FLAGS) -c $(@:.o=.c) -o $@
 
 # PCRE2 ships its headers for builds that do not run its configure script.
