@@ -1,12 +1,11 @@
 // The variants of the recurrent mixers' kernels, and choosing one.
 #include "ops/recurrent.h"
 
-// The first row counts that names a GPU's class and fits.
+// The first row counts that names a GPU's class and fits. Only the first is measured, on an H100.
 const dn_recurrent_variant dn_recurrent_variants[] = {
     // matrix, chunk, columns, workers; threads to prepare, for a step, of the short convolution
-    {true, 16, 32, 8, 256, 512, 64, DN_CLASS_LARGE},
+    {true, 16, 32, 8, 256, 256, 64, DN_CLASS_LARGE},
     {true, 16, 16, 4, 128, 256, 64, DN_CLASS_ANY},
-    {false, 16, 32, 256, 256, 512, 64, DN_CLASS_LARGE},
     {false, 8, 16, 64, 128, 256, 64, DN_CLASS_ANY},
 };
 const size_t dn_recurrent_variant_count = DN_COUNT(dn_recurrent_variants);
