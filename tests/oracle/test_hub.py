@@ -114,7 +114,9 @@ def test_bad_names(client, hub, name):
 
 def test_an_update_replaces_the_old_commit_only_once_it_is_whole(client, hub):
     assert client.open(NAME)["max_context"] == 512
-    hub.files["config.json"] = json.dumps(json.loads(hub.files["config.json"]) | {"sliding_window": 99}).encode()
+    hub.files["config.json"] = json.dumps(
+        json.loads(hub.files["config.json"]) | {"max_position_embeddings": 99}
+    ).encode()
     hub.files["generation_config.json"] = b"{}"
     hub.served["generation_config.json"] = HTML
     client.refuses("--pull", NAME, status=FORMAT, says="HTML page")
