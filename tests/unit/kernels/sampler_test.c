@@ -67,7 +67,7 @@ static const uint32_t *draw(bench *b, uint32_t rows, const dunlin_sampling *opti
   dn_step_clear(&b->step);
   for (uint32_t i = 0; i < rows; i++) {
     dn_gpu_write(b->ops.gpu, (dn_slice){b->sampler.logits.buffer, i * size}, b->logits, size);
-    dn_step_add_run(&b->step, &(uint32_t){0}, 0, 1)->position = first + i;
+    dn_step_add_run(&b->step, &(uint32_t){0}, 0, 1, 0)->position = first + i;
     dn_step_add_row(&b->step, i, i, &options[i % kinds]);
   }
   dn_step_send(&b->step);
