@@ -68,9 +68,10 @@ def _yarn(**more):
     return {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 32} | more
 
 
-def _qwen3_5(kind, width, ffn, key_size, value_size, **more):
-    rope = {"partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10], "mrope_interleaved": True}
-    sizes = {"linear_key_head_dim": key_size, "linear_value_head_dim": value_size, "head_dim": 256}
+def _qwen3_5(kind, width, ffn, key_size, value_size, head_dim=64, **more):
+    sections = [len(range(axis, head_dim // 8, 3)) for axis in range(3)]
+    rope = {"partial_rotary_factor": 0.25, "mrope_section": sections, "mrope_interleaved": True}
+    sizes = {"linear_key_head_dim": key_size, "linear_value_head_dim": value_size, "head_dim": head_dim}
     heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 6}
     types = {"layer_types": ["linear_attention", "full_attention"]}
     return _sizes(kind, width, ffn, 2, 1, rope, **sizes, **heads, **types, **more)
@@ -94,7 +95,7 @@ _SLIDING = {"sliding_window": WINDOW, "use_sliding_window": True}
 
 # Models whose layers are more than the plain decoder's. Rows are whole blocks of 32, but in FOLDER_FAMILIES.
 FAMILIES = {
-    "qwen3.5": _qwen3_5("qwen3_5_text", 160, 224, 48, 48, **_TIED),
+    "qwen3.5": _qwen3_5("qwen3_5_text", 160, 224, 48, 48, 256, **_TIED),
     "qwen3.5-moe": _qwen3_5(
         "qwen3_5_moe_text",
         *(96, None, 32, 32),
@@ -157,6 +158,7 @@ FOLDER_FAMILIES = {
         layer_types=["attention"] * 2,
         position_embedding_type="rope",
         num_local_experts=0,
+        num_experts_per_tok=0,
         shared_intermediate_size=200,
         **_GRANITE,
     ),
@@ -242,6 +244,18 @@ def token_ids(model, count, after=()):
 def logits(model, ids, **options):
     with torch.no_grad():
         return model(torch.tensor([ids]), use_cache=bool(options), **options).logits[0].numpy()
+
+
+def exchange(model, history, count, tokens=5):
+    """A prompt that adds about `count` ids to `history`, and the (id, logprob)s of a greedy reply with no near tie."""
+    for length in itertools.count(count):
+        prompt, reply, margins = [*history, *token_ids(model, length, history)], [], []
+        for _ in range(tokens):
+            best = torch.tensor(logits(model, prompt + [id for id, _ in reply])[-1]).log_softmax(0).topk(2)
+            reply.append((best.indices[0].item(), best.values[0].item()))
+            margins.append(best.values[0] - best.values[1])
+        if min(*margins, *routing_margins(model, prompt + [id for id, _ in reply])) > 0.02:
+            return prompt, reply
 
 
 def rounded(values, kind):

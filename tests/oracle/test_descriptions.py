@@ -320,7 +320,7 @@ def test_sliding_windows(model_probe, tmp_path, name, changes, windows):
 @pytest.mark.parametrize(
     "name, sizes, more",
     [
-        ("qwen3.5-moe", [2, 96, 96, 2, 1, 256, 301], [6, 2, 160, 0, 1]),
+        ("qwen3.5-moe", [2, 96, 96, 2, 1, 64, 301], [6, 2, 160, 0, 1]),
         ("gpt-oss", [2, 160, 0, 6, 2, 64, 301], [5, 2, 96, 1, 0]),
         ("gemma4", [4, 160, 192, 2, 1, 512, 301], [0, 0, 0, 2, 0]),
     ],
