@@ -42,8 +42,8 @@ NOT_RUN_LANGUAGES = {"text", "json", "html", "cmake"}
 
 def blocks(page):
     """(language, code) of the fenced and the indented blocks. The latter hold commands."""
-    found = re.findall(r"(?m)^```(\w*)\n((?s:.*?))^```$|(?<=\n\n)((?:    .*\n)+)", page.read_text())
-    return [(language, code) if code else ("sh", textwrap.dedent(indented)) for language, code, indented in found]
+    found = re.findall(r"(?m)^ *```(\w*)\n((?s:.*?))^ *```$|(?<=\n\n)((?:    .*\n)+)", page.read_text())
+    return [(language if fenced else "sh", textwrap.dedent(fenced or indented)) for language, fenced, indented in found]
 
 
 def squeezed(code):
@@ -63,6 +63,7 @@ class Reader:
         self.build, self.prefix, self.folder, self.servers, self.ports = build, prefix, folder, servers, {}
         (folder / "model.gguf").symlink_to(ROOT / ".deps/web/models" / ("real.gguf" if FULL else "small.gguf"))
         (folder / "book.txt").write_text("It was a short book.\n")
+        (folder / "build").symlink_to(build)
         for name in ("examples", "tools"):
             (folder / name).symlink_to(ROOT / name)
 
