@@ -21,7 +21,7 @@ fn look_up(code: vec4u) -> array<u32, 8> {
   #unroll p 8
     var rows: vec4u;
     #unroll r 4
-      rows[r] = logic[dot(bitcast<vec4u>((LEVELS[r] >> vec4u(p)) & vec4i(1)), vec4u(1, 2, 4, 8))];
+      rows[r] = logic[dot((LEVELS[r] >> vec4u(p)) & vec4i(1), vec4i(1, 2, 4, 8))];
     #end
     bits[p] = pick_bits(pick_bits(rows[0], rows[1], code.z), pick_bits(rows[2], rows[3], code.z), code.w);
   #end

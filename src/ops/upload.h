@@ -24,9 +24,13 @@ typedef struct {
   dn_plan plan;                  // the repacking dispatches, each of which can serve many pieces
   dn_buf reads, pieces, targets; // see upload.c; a target for each dispatch
   size_t batch_bytes;            // the most that a batch may read
+  // Where the batch that is being listed starts, and its bytes so far; and the same of the one that is being filled.
   struct {
     size_t read, piece, bytes;
-  } listing, streaming; // where the batch that is being listed, or filled, starts; and its bytes so far
+  } listing;
+  struct {
+    size_t piece, bytes;
+  } streaming;
   size_t next, batches; // reads and batches that have been committed
   uint64_t bytes, bytes_done;
   dn_slice staging[DN_UPLOAD_BUFFERS], piece, ignored_lengths;

@@ -67,7 +67,8 @@ def check(build, path, graph, length=LENGTH, tier="baseline"):
     assert worst < (INT8_BOUND if tier == "subgroup" else F16_BOUND)
 
 
-SAMPLE = [(name, "baseline") for name in EXPORTS if name not in ("repeated-heads", "last-token")]
+SAMPLE = [(name, "baseline") for name in EXPORTS if name not in ("repeated-heads", "last-token", "zero-points")]
+SAMPLE += [("zero-points", "subgroup")]
 
 
 @pytest.mark.parametrize("name, tier", [(name, tier) for name in EXPORTS for tier in TIERS] if FULL else SAMPLE)

@@ -25,7 +25,7 @@ static stream stream_at(const dn_onnx_value *value) {
 // Checks a tensor's shape, and counts it.
 static dn_tensor take(const dn_onnx_match *m, const dn_onnx_value *user, dn_tensor t, uint32_t rows, uint32_t cols) {
   static const char *const names[] = {[2] = "INT2", [4] = "INT4", [8] = "INT8"};
-  if (m->err->status || (!t.rows && !t.cols)) return (dn_tensor){0};
+  if (m->err->status || !user || (!t.rows && !t.cols)) return (dn_tensor){0};
   if (t.rows != rows || t.cols != cols)
     dn_error_set(m->err, DUNLIN_ERROR_FORMAT,
                  "a weight before %.120s is %u x %u, but the model's sizes make it %u x %u", user->name, t.rows, t.cols,

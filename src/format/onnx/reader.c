@@ -111,7 +111,7 @@ static bool take_attribute(reader *r, field f, dn_onnx_node *node) {
   return true;
 }
 
-static bool take_number(reader *r, frame *in, field f) {
+static bool take_number(const frame *in, field f) {
   switch (FIELD(in->kind, f.number)) {
   case FIELD(ATTRIBUTE, 2): { // f
     float number;
@@ -121,7 +121,7 @@ static bool take_number(reader *r, frame *in, field f) {
   }
   case FIELD(ATTRIBUTE, 3): // i
     in->attribute->number = (double)(int64_t)f.value;
-    return take_integers(r, (field){.value = f.value}, &in->tensor->ints);
+    return add_integer(&in->tensor->ints, f.value);
   case FIELD(TENSOR, 2): in->tensor->type = f.value; return true;
   default: return true;
   }
@@ -130,10 +130,13 @@ static bool take_number(reader *r, frame *in, field f) {
 static bool take_bytes(reader *r, frame *in, field f) {
   frame *inner;
   switch (FIELD(in->kind, f.number)) {
-  case FIELD(MODEL, 7): return enter(r, f, GRAPH);
-  case FIELD(GRAPH, 1):
-    return (inner = enter(r, f, NODE)) && (inner->node = new_node(r, in->graph ? in->graph->scope : 0));
-  case FIELD(GRAPH, 5): return (inner = enter(r, f, TENSOR)) && (inner->tensor = allocate(r, sizeof *inner->tensor));
+  case FIELD(MODEL, 7): return enter(r, f, GRAPH); // graph
+  case FIELD(GRAPH, 1):                            // node
+    if (!(inner = enter(r, f, NODE))) return false;
+    return (inner->node = new_node(r, in->graph ? in->graph->scope : 0));
+  case FIELD(GRAPH, 5): // initializer
+    if (!(inner = enter(r, f, TENSOR))) return false;
+    return (inner->tensor = allocate(r, sizeof *inner->tensor));
   case FIELD(GRAPH, 12): return !in->graph || enter(r, f, VALUE_INFO); // output
   case FIELD(VALUE_INFO, 1): return in->graph->input_count == DN_ONNX_INPUTS || add_input(r, f, in->graph);
   case FIELD(NODE, 1): return add_input(r, f, in->node);
@@ -147,7 +150,8 @@ static bool take_bytes(reader *r, frame *in, field f) {
   case FIELD(ATTRIBUTE, 1): return take_text(r, f, &in->attribute->name);
   case FIELD(ATTRIBUTE, 5): return enter(r, f, TENSOR);
   case FIELD(ATTRIBUTE, 6): // g
-    return (inner = enter(r, f, GRAPH)) && (in->attribute->branch = inner->graph = new_node(r, ++r->scopes));
+    if (!(inner = enter(r, f, GRAPH))) return false;
+    return (in->attribute->branch = inner->graph = new_node(r, ++r->scopes));
   case FIELD(TENSOR, 8): return take_text(r, f, &in->name);
   case FIELD(TENSOR, 4): // float_data, which when packed is the same as...
   case FIELD(TENSOR, 9): // ...raw_data
@@ -166,12 +170,13 @@ static bool take_field(reader *r, frame *in, field f) {
   if (in->kind == PACKED) return add_integer(in->list, f.value);
   if (f.wire == PB_WT_VARINT || f.wire == PB_WT_STRING) switch (FIELD(in->kind, f.number)) {
     case FIELD(TENSOR, 1): return take_integers(r, f, &in->tensor->dims);
-    case FIELD(TENSOR, 5): // int32_data
-    case FIELD(TENSOR, 7): // int64_data
-    case FIELD(ATTRIBUTE, 8): return f.value > MAX_NAME && f.wire ? true : take_integers(r, f, &in->tensor->ints);
+    case FIELD(TENSOR, 5):    // int32_data
+    case FIELD(TENSOR, 7):    // int64_data
+    case FIELD(ATTRIBUTE, 8): // ints. Only short lists matter
+      return (f.wire == PB_WT_STRING && f.value > MAX_NAME) || take_integers(r, f, &in->tensor->ints);
     default: break;
     }
-  return f.wire == PB_WT_STRING ? take_bytes(r, in, f) : take_number(r, in, f);
+  return f.wire == PB_WT_STRING ? take_bytes(r, in, f) : take_number(in, f);
 }
 
 static bool take_location(reader *r, dn_onnx_tensor *tensor, const char *name) {

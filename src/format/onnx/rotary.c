@@ -42,7 +42,7 @@ bool dn_onnx_fit_start(dn_onnx_fit *fit, const dn_onnx_match *m, const dn_onnx_h
   }
   d->max_context = DN_MIN(d->max_context, rows);
   d->kinds[0].rotary.channels = 2 * pairs;
-  d->kinds[0].rotary.interleaved = heads->interleaved;
+  d->kinds[0].rotary.interleaved = heads->interleaved != 0;
   // Its second form: the long table follows the short one, in rows that the context does not account for.
   fit->seeking = !choice && rows > d->max_context + 1 && d->max_context > 1;
   if (fit->seeking) fit->position = rows - d->max_context;
@@ -77,7 +77,7 @@ bool dn_onnx_fit_row(dn_onnx_fit *fit, const char *cosines, const char *sines, d
   for (uint32_t i = 0; i < pairs; i++) {
     double expected = fit->position == 1 ? 0 : fit->frequencies[i] * fit->position,
            gain = sqrt((double)x[i] * x[i] + (double)y[i] * y[i]);
-    double error = atan2(y[i], x[i]) - expected;
+    double error = atan2((double)y[i], (double)x[i]) - expected;
     error -= TURN * floor(error / TURN + 0.5);
     fit->gains += gain;
     rotary->gain = (float)(fit->gains / ++fit->gain_count);

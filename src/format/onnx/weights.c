@@ -176,7 +176,7 @@ dn_tensor dn_onnx_embedding(const dn_onnx_match *m, const dn_onnx_value *value) 
     dn_onnx_refuse(m, node, "it must look rows up by the token ids");
   dn_tensor t = blocks ? quantized_table(m, node) : float_matrix(m, node->inputs[0], false);
   uint32_t width = m->result->description.width;
-  if (!cut || m->err->status) return t;
+  if (!cut || !t.nbits.block) return t;
   if (!dn_onnx_is_integer(cut->inputs[1], 0) || !dn_onnx_is_integer(cut->inputs[2], width) ||
       !dn_onnx_is_integer(cut->inputs[3], -1) || cut->inputs[4] || DN_ROUND_UP(width, t.nbits.block) != t.cols)
     dn_onnx_refuse(m, cut, "it must only drop the padding of the last block");

@@ -59,7 +59,7 @@ static void upload(dn_ops *ops, yyjson_val *job, const char *file) {
   dn_uploader uploader;
   dn_upload_start_small(&uploader, ops, number(job, "batch_bytes"));
   yyjson_arr_iter each = yyjson_arr_iter_with(uploads);
-  for (yyjson_val *u; dn_ops_check(ops, NULL) && (u = yyjson_arr_iter_next(&each));)
+  for (yyjson_val *u; (u = yyjson_arr_iter_next(&each));)
     dn_upload_add(&uploader, &(dn_upload){tensor_of(u, vector), vector ? NULL : &matrix, values, number(u, "first_row"),
                                           number(u, "alternate"), number(u, "head_size"), number(u, "half_rotary"),
                                           lengths, number(u, "length_slot")});
