@@ -12,6 +12,7 @@ import pytest
 from mock_hub import REPO, MockHub
 from runners import FULL, run
 from server_kit import Tiny
+from test_onnx import exported  # noqa: F401
 
 ALL = 10**9
 KINDS = ("host", "gpu", "loss")
@@ -56,19 +57,25 @@ def test_losing_a_device_that_computes(build, tiny, stage):
     inject(build, "loss", "real", stage, tiny, 2)
 
 
-FAMILIES = [*models.FAMILIES, "phi4-mini"] if FULL else ["qwen3.5-moe", "gpt-oss", "gemma4"]
-FORMS = ("bf16-sharded", "gguf-split")
+def try_model(build, path, kinds):
+    inject(build, "host", "hollow", "model", path, ALL)
+    for kind in kinds:
+        inject(build, kind, "hollow", "load", path, 6)
+    inject(build, "host", "hollow", "requests", path, 4)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_each_family(build, tmp_path, name):
-    turn = FAMILIES.index(name)
-    for form in FORMS if FULL else [FORMS[turn % 2]]:
-        path, _ = models.write(models.make(name), form, tmp_path / form)
-        inject(build, "host", "hollow", "model", path, ALL)
-    for kind in KINDS if FULL else [KINDS[turn % 3]]:
-        inject(build, kind, "hollow", "load", path, 5)
-    inject(build, "host", "hollow", "requests", path, 3)
+SAMPLE = [("qwen3.5-moe", "bf16-sharded", ["host"]), ("gpt-oss", "mxfp4", ["gpu"]), ("gemma4", "gguf-split", ["loss"])]
+EVERY = [(name, form, KINDS) for name in [*models.FAMILIES, "phi4-mini"] for form in ("bf16-sharded", "gguf-split")]
+
+
+@pytest.mark.parametrize("name, form, kinds", SAMPLE + EVERY * FULL)
+def test_families(build, tmp_path, name, form, kinds):
+    try_model(build, models.write(models.make(name), form, tmp_path)[0], kinds)
+
+
+@pytest.mark.parametrize("name", ["longrope-if", *["tied-8-bit-head", "repeated-heads", "floats"] * FULL])
+def test_onnx_exports(build, exported, name):  # noqa: F811
+    try_model(build, exported(name), KINDS if FULL else [])
 
 
 def test_a_pull(build, tiny, tmp_path):
