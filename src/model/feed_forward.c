@@ -62,6 +62,7 @@ static void record_mixture(dn_recorder *r, uint32_t layer, dn_block_end end) {
                           .residual = r->residual,
                           .gains = weights->feed_forward_gains.before,
                           .input = dn_feed_forward_input(r, layer)};
+  if (!dn_ops_check(r->plan->ops, NULL)) return;
   call.choice = dn_choose_experts(&r->decoder->ops.caps, &r->experts.shape, &call);
   if (end.next->deferred) {
     call.next_gains = end.next_gains;
