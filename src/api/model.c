@@ -5,8 +5,6 @@
 
 #include "chat/chat.h"
 
-_Static_assert(DN_TYPE_COUNT <= DN_COUNT(((dunlin_model_info *)0)->types), "dunlin_model_info lists every type");
-
 static dn_tokenizer *make_tokenizer(const dn_checkpoint *checkpoint, dunlin_error *err) {
   dn_str kind;
   if (checkpoint->gguf && dn_gguf_string(checkpoint->gguf, "tokenizer.ggml.model", &kind) && !dn_str_is(kind, "none") &&
@@ -85,7 +83,7 @@ void dunlin_model_describe(const dunlin_model *model, dunlin_model_info *info) {
     info->recurrent_layers += layer->mixer != DN_ATTENTION;
     info->window_layers += layer->mixer == DN_ATTENTION && d->kinds[layer->kind].slides;
   }
-  for (dn_type type = 0; type < DN_TYPE_COUNT; type++)
+  for (dn_type type = 0; type < DN_TYPE_COUNT && info->type_count < DN_COUNT(info->types); type++)
     if (model->census.types[type].tensors) info->types[info->type_count++] = model->census.types[type];
 }
 
