@@ -208,7 +208,7 @@ static void size_decoder(const folder *f, const dn_description *d, uint64_t dice
     dn_range range;
     for (size_t i = 0; dn_upload_peek(&decoder.uploader, i, &range); i++) file_with(f, range);
   } else {
-    if (err.status != DUNLIN_ERROR_UNSUPPORTED && err.status != DUNLIN_ERROR_MEMORY) (void)puts(err.message);
+    if (err.status != DUNLIN_ERROR_UNSUPPORTED && err.status != DUNLIN_ERROR_MEMORY) (void)fputs(err.message, stderr);
     FUZZ_REQUIRE(err.status == DUNLIN_ERROR_UNSUPPORTED || err.status == DUNLIN_ERROR_MEMORY);
   }
   dn_decoder_free(&decoder);
