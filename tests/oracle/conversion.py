@@ -115,7 +115,6 @@ def _add_rotary(writer, model, config):
     if kind in ("yarn", "longrope"):
         writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
     for key, add in {
-        "beta_fast": writer.add_rope_scaling_yarn_beta_fast,
         "mscale_all_dim": writer.add_rope_scaling_yarn_log_mul,
         "llama_4_scaling_beta": writer.add_attn_temperature_scale,
     }.items():

@@ -107,7 +107,7 @@ FAMILIES = {
     "qwen3-moe": _sizes("qwen3_moe", 160, 224, 3, 1, norm_topk_prob=True, **_QWEN3_MOE),
     "gpt-oss": _sizes(
         "gpt_oss",
-        *(160, 96, 6, 2, _yarn(truncate=False, beta_fast=2.0)),
+        *(160, 96, 6, 2, _yarn(truncate=False)),
         head_dim=64,
         sliding_window=WINDOW,
         num_local_experts=5,

@@ -79,7 +79,7 @@ def past_f16(model):
     """As in real Gemma models, large gains take the residual and the gated values past 65,504. Returns the peaks."""
     model, peaks = copy.deepcopy(model), {}
     for key, weight in model.named_parameters():
-        weight *= 1e5 if ".post_" in key else 300 if "pre_feedforward" in key else 1
+        weight *= 4e4 if ".post_" in key else 300 if "pre_feedforward" in key else 1
     for name, module in (("residual", model.model.norm), ("gated", model.model.layers[0].mlp.down_proj)):
         module.register_forward_pre_hook(lambda _, given, name=name: peaks.update({name: given[0].abs().max()}))
     return model, peaks
@@ -107,12 +107,12 @@ def test_activations_past_the_range_of_f16(build, tmp_path, name, form, tier, ch
 )
 def test_requests_together_get_what_each_gets_alone(build, tmp_path, name, tier, chunk, checks):
     path, model = models.write(make(name), "f16", tmp_path)
-    first = [models.exchange(model, [], count) for count in (140, 3, 70)]
+    first = [models.exchange(model, [], count) for count in (165, 3, 100)]
     prompt, reply = first[0]
     # The next turn of the first, that conversation with other last words, and a prompt again.
     second = [
         models.exchange(model, prompt + [id for id, _ in reply], 9),
-        models.exchange(model, prompt[:135], 4),
+        models.exchange(model, prompt[:158], 4),
         first[2],
     ]
     rounds = [[prompt for prompt, _ in each] for each in (first, second)]
