@@ -153,6 +153,17 @@ for (const [name, source] of Object.entries(sources))
     assert.deepEqual(await using(source(), {}, ids), expected);
   });
 
+const families = Object.entries(JSON.parse(readFileSync(modelPath("families.json"), "utf8")));
+for (const [i, [name, [prompt, reply]]] of families.entries())
+  test(`replies as transformers does with ${name}`, { skip: i > 0 && !FULL }, async () => {
+    const generate = (engine) => collect(engine.generate(prompt, { maxTokens: reply.length, ignoreEos: true }));
+    const tokens = await using(name, { tier: "baseline", chunk: 16 }, generate);
+    assert.deepEqual(
+      tokens.map(({ id }) => id),
+      reply,
+    );
+  });
+
 test("takes the engine's options", { skip: deno && !FULL }, async () => {
   const options = { tier: "baseline", quant: "q8_0", kv: "q8_0", chunk: 4, lookup: true };
   await using("small.gguf", options, async (engine) => {

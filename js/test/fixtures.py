@@ -50,6 +50,16 @@ def write_small(folder):
     (folder / "tokens.json").write_text(json.dumps(expected))
 
 
+def write_families(folder):
+    """Between them: a delta net, experts, a window and a short convolution. Each with a reply of `transformers`."""
+    replies = {}
+    for name, form in {"qwen3.5-moe": "gguf-floats", "gemma4-31b": "f16", "lfm2": "gguf-floats"}.items():
+        path, model = models.write(models.make(name), form, folder / name)
+        prompt, reply = models.exchange(model, [], 30)
+        replies[str(path.relative_to(folder))] = [prompt, [id for id, _ in reply]]
+    (folder / "families.json").write_text(json.dumps(replies))
+
+
 def write_huge(path):
     """4.6 GB of weights, all zero and left as a hole."""
     with torch.device("meta"):
@@ -84,5 +94,6 @@ if __name__ == "__main__":
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
     write_small(out)
+    write_families(out)
     write_huge(out / "huge.gguf")
     write_real(out / "real.gguf")
