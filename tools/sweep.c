@@ -47,7 +47,7 @@ static dn_matmul_variant matmul_variant(const char *prefix) {
                              own_number(prefix, "tile_rows"),     own_number(prefix, "across_tokens"),
                              own_number(prefix, "across_rows"),   DN_MAX(own_number(prefix, "across_depth"), 1),
                              own_number(prefix, "depth"),         own_number(prefix, "ahead"),
-                             own_number(prefix, "turn"),          .single = number("single")};
+                             own_number(prefix, "turn")};
 }
 
 static dn_type weight_type(void) {

@@ -57,7 +57,7 @@ export async function openDevice(core: Core, options: LoadOptions) {
   const needs = core.ask("chooseTier", JSON.stringify({ ...about, tier: options.tier ?? "auto" })) as Needs;
   const features: Record<Tier, GPUFeatureName[]> = {
     baseline: [],
-    subgroup: ["subgroups"],
+    subgroup: about.f16 ? ["subgroups", "shader-f16"] : ["subgroups"],
     matrix: ["subgroups", "shader-f16", MATRIX_FEATURE],
   };
   const requiredLimits = {

@@ -104,10 +104,9 @@ fn input_at(token: u32, word: u32) -> u32 {
   }
 #end
 
-// A span's place, and what it reads from memory: for each quad, what is added to it or gates it, and then its gains
-// or the bias of up.
+// A span's place.
 struct Span {
-  token: u32, column: u32, at: u32, tail: vec2f, given: array<mat2x4f, QUADS>,
+  token: u32, column: u32, at: u32, tail: vec2f,
   #if ROUTED
     own_column: u32, // among its expert's
   #end
@@ -137,6 +136,7 @@ fn scaled(v: vec4f) -> vec4f {
   return select(v, v * bitcast<f32>(u32(SCALE)), SCALE != 0);
 }
 
+// What a quad reads from memory: what is added to it or gates it, and then its gains or the bias of up.
 fn load_given(span: Span, quad: u32, part: u32) -> mat2x4f {
   var given: mat2x4f;
   #if EPILOGUE != "store" && !PAIRED
@@ -153,49 +153,50 @@ fn load_given(span: Span, quad: u32, part: u32) -> mat2x4f {
   return given;
 }
 
-fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
+// Quad `i` of the workgroup's span with this index, which it also stores.
+fn finish_quad(span: Span, given: mat2x4f, slot: u32, index: u32, i: u32, deferred_factor: f32) -> vec4f {
   #if IN == "f16"
     let factor = span.tail.x;
   #else
     let factor = deferred_factor;
   #end
-  var v: array<vec4f, QUADS>;
-  #unroll i QUADS
-    v[i] = product(slot, index * (SPAN_ROWS / 4) + 4 * PAIRED + i) * factor;
-    #if EPILOGUE == "gate"
-      #if PAIRED && BIAS
-        let gate = product(slot, index * 8 + i) * factor + span.given[i][0];
-      #elif PAIRED
-        let gate = product(slot, index * 8 + i) * factor;
-      #else
-        let gate = span.given[i][0];
-      #end
-      #if BIAS
-        v[i] += span.given[i][1];
-      #end
-      #if GATES
-        v[i] = gated(v[i], gate);
-      #else
-        v[i] = gated(gate, v[i]);
-      #end
+  var v = product(slot, index * (SPAN_ROWS / 4) + 4 * PAIRED + i) * factor;
+  #if EPILOGUE == "gate"
+    #if PAIRED && BIAS
+      let gate = product(slot, index * 8 + i) * factor + given[0];
+    #elif PAIRED
+      let gate = product(slot, index * 8 + i) * factor;
     #else
-      #if WEIGHTED
-        v[i] *= span.weight;
-      #end
-      v[i] = scaled(v[i]) + span.given[i][0];
-      #if SOFTCAP
-        // Adding 0 * v keeps what is not finite so, for the sampler to find.
-        let cap = bitcast<f32>(u32(SOFTCAP));
-        v[i] = cap * tanh(clamp(v[i] / cap, vec4f(-15), vec4f(15))) + f32(hidden_zero(slot)) * v[i];
-      #end
-      result[span.at + i] = v[i];
+      let gate = given[0];
     #end
+    #if BIAS
+      v += given[1];
+    #end
+    #if GATES
+      v = gated(v, gate);
+    #else
+      v = gated(gate, v);
+    #end
+  #else
+    #if WEIGHTED
+      v *= span.weight;
+    #end
+    v = scaled(v) + given[0];
+    #if SOFTCAP
+      // Adding 0 * v keeps what is not finite so, for the sampler to find.
+      let cap = bitcast<f32>(u32(SOFTCAP));
+      v = cap * tanh(clamp(v / cap, vec4f(-15), vec4f(15))) + f32(hidden_zero(slot)) * v;
+    #end
+    result[span.at + i] = v;
   #end
-  #if EMITS
-    let unit = Unit(v[0], v[1], v[2], v[3]);
+  return v;
+}
+
+#if EMITS
+  // With GAINS, which only the vector kernel has, `unit` has them already and `squares` is of its values before.
+  fn emit_span(span: Span, unit: Unit, squares: f32) {
     #if GAINS
-      let unit_gains = Unit(span.given[0][1], span.given[1][1], span.given[2][1], span.given[3][1]);
-      emit(span.token, span.column / 16, times_gains(unit, unit_gains), unit_squares(unit));
+      emit(span.token, span.column / 16, unit, squares);
     #elif OUT == "f16" && ACTIVATION == "clamped"
       // Below zero, |g sigmoid(alpha g)| stays under 1 / alpha.
       let limit = bitcast<f32>(u32(LIMIT));
@@ -209,5 +210,5 @@ fn finish_span(span: Span, slot: u32, index: u32, deferred_factor: f32) {
     #else
       emit(span.token, span.column / 16, unit, 0);
     #end
-  #end
-}
+  }
+#end

@@ -4,8 +4,6 @@
 // workgroup memory, which is what limits how many workgroups share a core: subgroups load their fragments straight
 // from the operand, whose layout keeps each together, a step before they need them.
 //
-// With HALVES = 1 decoding and products take turns instead, so that twice as many threads fit a core.
-//
 // Waiting for one load can mean waiting for all that are under way, and weights come from further off than
 // activations. So weights are fetched for AHEAD steps at once, during the last of the steps before. A tile with few
 // tokens has registers to spare and little work to wait behind: it fetches both for AHEAD steps, during the first.
@@ -20,7 +18,7 @@
 #let DEPTH_FRAGMENTS = STEP * 32 / MATRIX_K / ACROSS_DEPTH
 #let EARLY = TILE_TOKENS <= 32
 #let INPUT_AHEAD = EARLY ? AHEAD : 1
-#let STRIDE = HALVES * STEP * 4 + 1 // odd, against bank conflicts
+#let STRIDE = 2 * STEP * 4 + 1 // odd, against bank conflicts
 #require DEPTH_FRAGMENTS > 0 && TURN % 2 == 0 && TURN % AHEAD == 0
 
 alias Blocks = array<Block, WEIGHT_LOADS>;
@@ -92,7 +90,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       if base + a > last {
         break;
       }
-      #let HALF = a % HALVES
+      #let HALF = a % 2
       #let SLOT = a % INPUT_AHEAD
       workgroupBarrier();
       #if !SLOT
@@ -114,10 +112,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
           #end
         #end
       #end
-      #if HALVES == 1
-        workgroupBarrier();
-      #end
-      stage(place, HALVES - 1 - HALF, blocks[a % AHEAD]);
+      stage(place, 1 - HALF, blocks[a % AHEAD]);
     #end
   }
 

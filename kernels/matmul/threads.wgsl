@@ -1,5 +1,14 @@
-// Tiled matmul in which each thread keeps a small tile of sums: on packed int8 dot products where both sides are codes,
-// else on floats. A thread takes every ACROSS_TOKENS-th token, and every ACROSS_ROWS-th group of four rows.
+// Tiled matmul in which each thread keeps a small tile of sums. A thread takes every ACROSS_TOKENS-th token, and every
+// ACROSS_ROWS-th group of four rows. Its products are
+//   DOTS       packed int8 dot products, where both sides are codes
+//   HALF_MATH  f16, for an operand of that form. Only a block's sum is: its activations are scaled to at most 4, so
+//              weights up to 500 cannot overflow it
+//   or else f32.
+
+#let HALF_MATH = IN == "f16"
+#if HALF_MATH
+  enable f16;
+#end
 
 #let PIECE = ACROSS_TOKENS
 #include matmul/tile.wgsl
@@ -7,10 +16,12 @@
 #let MY_TOKENS = TILE_TOKENS / ACROSS_TOKENS
 #let MY_ROWS = TILE_ROWS / ACROSS_ROWS
 #let DOTS = CODED && QUANTIZED
-#let WORDS = DOTS ? 3 : 8 // of a block, staged
+#let WORDS = DOTS ? 3 : HALF_MATH ? 4 : 8 // of a block, staged
+#let TASK_WORDS = HALF_MATH ? WORDS : 1   // that one thread brings in together
 #let INPUT_AT = STEP * WORDS * TILE_ROWS
-#let INPUT_LOADS = ceil_div(TILE_TOKENS * STEP * WORDS, THREADS)
-#require MY_ROWS % 4 == 0
+#let INPUT_TASKS = TILE_TOKENS * STEP * WORDS / TASK_WORDS
+#let INPUT_LOADS = ceil_div(INPUT_TASKS, THREADS)
+#require MY_ROWS % 4 == 0 && ACROSS_TOKENS % 2 == 0
 
 // [word of the step][row], then [word of the step][token].
 var<workgroup> tile: array<vec4u, max(INPUT_AT + STEP * WORDS * TILE_TOKENS, PIECE * SUMS_STRIDE)>;
@@ -25,7 +36,7 @@ fn row_slot(row: u32) -> u32 {
 }
 
 fn input_task(place: Place, i: u32) -> u32 {
-  return (i * THREADS + place.thread) % (TILE_TOKENS * STEP * WORDS);
+  return (i * THREADS + place.thread) % INPUT_TASKS;
 }
 
 fn input_word(token: u32, block: u32, word: u32) -> vec4u {
@@ -38,7 +49,7 @@ fn input_word(token: u32, block: u32, word: u32) -> vec4u {
     let scale = bitcast<f32>(input[input_at(token, IN_TAIL + unit)].x);
     return bitcast<vec4u>(code_values(input[input_at(token, unit)][word % 4]) * scale);
   #else
-    return input[input_at(token, 8 * block + word)];
+    return input[input_at(token, WORDS * block + word)];
   #end
 }
 
@@ -46,8 +57,10 @@ fn input_word(token: u32, block: u32, word: u32) -> vec4u {
   #use fetch_weights(blocks, step)
   #unroll i INPUT_LOADS
     let task = input_task(place, i);
-    let word = task / TILE_TOKENS;
-    words[i] = input_word(place.token + task % TILE_TOKENS, (step) * STEP + word / WORDS, word % WORDS);
+    #unroll j TASK_WORDS
+      let word = task / TILE_TOKENS * TASK_WORDS + j;
+      words[i][j] = input_word(place.token + task % TILE_TOKENS, (step) * STEP + word / WORDS, word % WORDS);
+    #end
   #end
 #end
 
@@ -55,18 +68,71 @@ fn input_word(token: u32, block: u32, word: u32) -> vec4u {
   fn staged(at: u32, stride: u32) -> Coded {
     return Coded(array(tile[at], tile[at + stride]), bitcast<vec4f>(tile[at + 2 * stride]));
   }
+
+  fn add_coded(sum: f32, w: Coded, x: Coded) -> f32 {
+    return add_scaled(sum, w.scales, x.scales, vec2i(dot_word(w.codes[0], x.codes[0]), dot_word(w.codes[1], x.codes[1])));
+  }
+#elif HALF_MATH
+  var<workgroup> input_scales: array<f32, STEP * TILE_TOKENS>;
+
+  struct Octet { low: vec4h, high: vec4h }
+
+  fn octet_of(word: vec4u) -> Octet {
+    return Octet(bitcast<vec4h>(word.xy), bitcast<vec4h>(word.zw));
+  }
+
+  fn stage_input(task: u32, words: array<vec4u, 4>) {
+    var most = vec4h(0x1p-14);
+    #unroll i 4
+      most = max(most, max(abs(octet_of(words[i]).low), abs(octet_of(words[i]).high)));
+    #end
+    // A power of two, so that scaling is exact.
+    let exponent = frexp(f32(max(max(most.x, most.y), max(most.z, most.w)))).exp;
+    let factor = f16(ldexp(1f, -min(exponent, 14)));
+    input_scales[task] = ldexp(1f, min(exponent, 14));
+    #unroll i 4
+      let x = octet_of(words[i]);
+      tile[INPUT_AT + (task / TILE_TOKENS * WORDS + i) * TILE_TOKENS + task % TILE_TOKENS] =
+          vec4u(bitcast<vec2u>(x.low * factor), bitcast<vec2u>(x.high * factor));
+    #end
+  }
+
+  fn add_octets(sums: vec2h, w: Octet, x: Octet) -> vec2h {
+    return fma(w.high.zw, x.high.zw, fma(w.high.xy, x.high.xy, fma(w.low.zw, x.low.zw, fma(w.low.xy, x.low.xy, sums))));
+  }
+#else
+  fn add_floats(sum: f32, w: vec4f, x: vec4f) -> f32 {
+    return fma(w.w, x.w, fma(w.z, x.z, fma(w.y, x.y, fma(w.x, x.x, sum))));
+  }
+#end
+
+// Adds the product of each of the thread's rows and tokens to `to`. Both are read by an expression of their `slot`.
+#macro each_product(Type, read_row, read_token, add, to)
+  var w: array<Type, MY_ROWS>;
+  #unroll r MY_ROWS
+    let slot = row_slot(r / 4 * 4 * ACROSS_ROWS + r % 4);
+    w[r] = read_row;
+  #end
+  #unroll t MY_TOKENS
+    let slot = u32(t * ACROSS_TOKENS);
+    let x = read_token;
+    #unroll r MY_ROWS
+      to[t][r] = add(to[t][r], w[r], x);
+    #end
+  #end
 #end
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
   #use take_place()
-  let corner = vec2u(thread / ACROSS_ROWS, thread % ACROSS_ROWS);
+  // Every four threads read two tokens and two rows, which NVIDIA's workgroup memory serves fastest.
+  let corner = vec2u(thread / (2 * ACROSS_ROWS) * 2 + thread % 2, thread / 2 % ACROSS_ROWS);
   hide_1024(group.z);
   let last = first_step(group.z + 1) - 1;
 
   var acc: array<array<f32, MY_ROWS>, MY_TOKENS>;
   var blocks: array<Block, WEIGHT_LOADS>;
-  var words: array<vec4u, INPUT_LOADS>;
+  var words: array<array<vec4u, TASK_WORDS>, INPUT_LOADS>;
   #use fetch(first_step(group.z))
   for (var step = first_step(group.z); step <= last; step++) {
     #unroll i WEIGHT_LOADS
@@ -78,6 +144,10 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
           tile[at] = coded.codes[0];
           tile[at + TILE_ROWS] = coded.codes[1];
           tile[at + 2 * TILE_ROWS] = bitcast<vec4u>(coded.scales);
+        #elif HALF_MATH
+          #unroll word 4
+            tile[at + word * TILE_ROWS] = vec4u(block_halves(blocks[i], 2 * word), block_halves(blocks[i], 2 * word + 1));
+          #end
         #else
           #unroll quad 8
             tile[at + quad * TILE_ROWS] = bitcast<vec4u>(block_values(blocks[i], quad));
@@ -86,41 +156,36 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       }
     #end
     #unroll i INPUT_LOADS
-      tile[INPUT_AT + input_task(place, i)] = words[i];
+      #if HALF_MATH
+        if i * THREADS + thread < INPUT_TASKS {
+          stage_input(input_task(place, i), words[i]);
+        }
+      #else
+        tile[INPUT_AT + input_task(place, i)] = words[i][0];
+      #end
     #end
     workgroupBarrier();
     #use fetch(min(step + 1, last))
 
-    #let JUMP = DOTS ? 3 : 1
+    #let JUMP = DOTS || HALF_MATH ? WORDS : 1
     for (var word = 0u; word < STEP * WORDS; word += JUMP) {
       let rows_at = word * TILE_ROWS + corner.y;
       let tokens_at = INPUT_AT + word * TILE_TOKENS + corner.x;
       #if DOTS
-        var w: array<Coded, MY_ROWS>;
+        #use each_product(Coded, staged(rows_at + slot, TILE_ROWS), staged(tokens_at + slot, TILE_TOKENS), add_coded, acc)
+      #elif HALF_MATH
+        var sums: array<array<vec2h, MY_ROWS>, MY_TOKENS>;
+        #unroll i WORDS
+          #use each_product(Octet, octet_of(tile[rows_at + i * TILE_ROWS + slot]), octet_of(tile[tokens_at + i * TILE_TOKENS + slot]), add_octets, sums)
+        #end
+        #unroll t MY_TOKENS
+          let scale = input_scales[word / WORDS * TILE_TOKENS + corner.x + t * ACROSS_TOKENS];
+          #unroll r MY_ROWS
+            acc[t][r] = fma(f32(sums[t][r].x + sums[t][r].y), scale, acc[t][r]);
+          #end
+        #end
       #else
-        var w: array<vec4f, MY_ROWS>;
-      #end
-      #unroll r MY_ROWS
-        let at = rows_at + row_slot(r / 4 * 4 * ACROSS_ROWS + r % 4);
-        #if DOTS
-          w[r] = staged(at, TILE_ROWS);
-        #else
-          w[r] = bitcast<vec4f>(tile[at]);
-        #end
-      #end
-      #unroll t MY_TOKENS
-        #if DOTS
-          let x = staged(tokens_at + t * ACROSS_TOKENS, TILE_TOKENS);
-          #unroll r MY_ROWS
-            let codes = vec2i(dot_word(w[r].codes[0], x.codes[0]), dot_word(w[r].codes[1], x.codes[1]));
-            acc[t][r] = add_scaled(acc[t][r], w[r].scales, x.scales, codes);
-          #end
-        #else
-          let x = bitcast<vec4f>(tile[tokens_at + t * ACROSS_TOKENS]);
-          #unroll r MY_ROWS
-            acc[t][r] = fma(w[r].w, x.w, fma(w[r].z, x.z, fma(w[r].y, x.y, fma(w[r].x, x.x, acc[t][r]))));
-          #end
-        #end
+        #use each_product(vec4f, bitcast<vec4f>(tile[rows_at + slot]), bitcast<vec4f>(tile[tokens_at + slot]), add_floats, acc)
       #end
     }
     workgroupBarrier();

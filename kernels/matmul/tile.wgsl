@@ -79,12 +79,13 @@ fn finish_piece(place: Place, piece: u32) {
     #end
   #end
   var spans: array<Span, TURNS>; // all loads before any store, so that they overlap
+  var given: array<array<mat2x4f, QUADS>, TURNS>;
   #unroll i TURNS
     #use each_span()
     if wanted {
       spans[i] = place_span(place.token + piece_token(piece, slot), place.row + index * SPAN_ROWS, place.part);
       #unroll quad QUADS
-        spans[i].given[quad] = load_given(spans[i], quad, place.part);
+        given[i][quad] = load_given(spans[i], quad, place.part);
       #end
     }
   #end
@@ -92,7 +93,13 @@ fn finish_piece(place: Place, piece: u32) {
   #unroll i TURNS
     #use each_span()
     if wanted {
-      finish_span(spans[i], slot, index, 1);
+      var unit: mat4x4f;
+      #unroll quad QUADS
+        unit[quad] = finish_quad(spans[i], given[i][quad], slot, index, quad, 1);
+      #end
+      #if EMITS
+        emit_span(spans[i], unit, 0);
+      #end
     }
   #end
   workgroupBarrier();

@@ -23,7 +23,6 @@
 #let TAIL_LOADS = CODED || IN_DEFERRED ? ceil_div(2 * ROUND_BLOCKS, THREADS) : 0
 #let TOKEN_SUMS = 16 * (PANELS + IN_DEFERRED) // the last 16 are shares of a deferred norm's sum of squares
 #let SUMS = TILE_TOKENS * TOKEN_SUMS
-#let SPANS = 16 * PANELS / SPAN_ROWS
 
 var<workgroup> staged: array<vec4u, TILE_TOKENS * INPUT_WORDS>;
 #if CODED
@@ -199,8 +198,9 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     sums[at] = dot(sum, vec4f(1));
   }
   workgroupBarrier();
-  if thread < TILE_TOKENS * SPANS {
-    let slot = thread / SPANS;
+  // A thread for each quad, since the dispatch waits for this code to be fetched and run. Quads meet in `all_given`.
+  if thread < TILE_TOKENS * 4 {
+    let slot = thread / 4;
     var factor = 1f;
     #if IN_DEFERRED
       var total: vec4f;
@@ -209,10 +209,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       #end
       factor = inverseSqrt(dot(total, vec4f(1)) / COLS + bitcast<f32>(u32(EPSILON)));
     #end
-    var span = place_span(first_token + slot, first_row + thread % SPANS * SPAN_ROWS, 0);
-    #unroll i QUADS
-      span.given[i] = all_given[thread * QUADS + i];
-    #end
-    finish_span(span, slot, thread % SPANS, factor);
+    let span = place_span(first_token + slot, first_row + thread % 4 / QUADS * SPAN_ROWS, 0);
+    let v = finish_quad(span, all_given[thread], slot, thread % 4 / QUADS, thread % QUADS, factor);
+    all_given[thread] = mat2x4f(select(v, v * all_given[thread][1], GAINS == 1), vec4f(dot(v, v)));
   }
+  #if EMITS
+    workgroupBarrier();
+    if thread < TILE_TOKENS {
+      var unit: Unit;
+      var unit_sum = 0f;
+      #unroll i 4
+        unit[i] = all_given[4 * thread + i][0];
+        unit_sum += all_given[4 * thread + i][1].x;
+      #end
+      emit_span(place_span(first_token + thread, first_row, 0), unit, unit_sum);
+    }
+  #end
 }

@@ -86,7 +86,7 @@ static bool make_data(trial *t) {
 static dn_rounded affine(const trial *t, const dn_tensor *matrix, const dn_tensor *bias, uint32_t row, dn_type quant,
                          dn_form form) {
   dn_weight_row(matrix, t->file, row, quant, t->weights);
-  dn_rounded sum = dn_row_product(t->weights, t->x, matrix->cols, form);
+  dn_rounded sum = dn_row_product(t->weights, t->x, matrix->cols, form, t->ops.caps.tier);
   if (bias->rows) sum.value += dn_stored_value(DN_F32, t->file + bias->offset, row);
   sum.slack += 1e-6 * fabs(sum.value);
   return sum;

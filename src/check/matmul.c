@@ -69,10 +69,10 @@ static void compare_output(trial *t, const double *x, const float *result, const
     if (c->epilogue == DN_EPILOGUE_GATE) dn_weight_row(&t->tensor, t->file, c->rows + row, c->quant, up);
     for (uint32_t token = 0; token < c->tokens; token++) {
       if (!dn_sampled(token, c->tokens, 100)) continue;
-      dn_rounded sum = dn_row_product(w, x + (size_t)token * c->cols, c->cols, c->form), got = {0};
+      dn_rounded sum = dn_row_product(w, x + (size_t)token * c->cols, c->cols, c->form, t->ops.caps.tier), got = {0};
       if (c->epilogue == DN_EPILOGUE_GATE) {
-        dn_rounded gated =
-            dn_gated(c->activation, sum, dn_row_product(up, x + (size_t)token * c->cols, c->cols, c->form));
+        dn_rounded gated = dn_gated(
+            c->activation, sum, dn_row_product(up, x + (size_t)token * c->cols, c->cols, c->form, t->ops.caps.tier));
         dn_compare(verdict, dn_operand_value(&t->output, output, token, row), gated.value, gated.slack);
         continue;
       }

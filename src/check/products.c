@@ -42,7 +42,7 @@ void dn_weight_row(const dn_tensor *tensor, const uint8_t *file, uint32_t row, d
 }
 
 // A sum of products, each of which is off by a rounding of f32, or of f16 where the weights pass through that.
-dn_rounded dn_row_product(const dn_rounded *weights, const double *x, uint32_t cols, dn_form form) {
+dn_rounded dn_row_product(const dn_rounded *weights, const double *x, uint32_t cols, dn_form form, dunlin_tier tier) {
   double sum = 0, ties = 0, squares = 0, w_squares = 0, x_squares = 0;
   for (uint32_t i = 0; i < cols; i++) {
     double w = weights[i].value;
@@ -54,7 +54,9 @@ dn_rounded dn_row_product(const dn_rounded *weights, const double *x, uint32_t c
   }
   // An offset is rounded apart from the codes, so a weight near zero can be as far off as a typical one.
   double size = sqrt(squares + w_squares * x_squares / cols);
-  return (dn_rounded){sum, ties + size * (form == DN_FORM_F16 ? 3e-3 : 5e-5)};
+  // Without matrices, a product in f16 also passes through up to 17 roundings of its block's sum.
+  double f16_error = tier == DUNLIN_TIER_MATRIX ? 3e-3 : 8e-3;
+  return (dn_rounded){sum, ties + size * (form == DN_FORM_F16 ? f16_error : 5e-5)};
 }
 
 // No gate's slope is above 1.13.

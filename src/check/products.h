@@ -13,7 +13,7 @@ void dn_random_tensor(const dn_tensor *tensor, uint8_t *file, uint64_t seed, dou
 // The weights that a kernel should see in a row, once floats have become `quant`.
 void dn_weight_row(const dn_tensor *tensor, const uint8_t *file, uint32_t row, dn_type quant, dn_rounded *weights);
 // Their product with activations that reach the kernel in this form.
-dn_rounded dn_row_product(const dn_rounded *weights, const double *x, uint32_t cols, dn_form form);
+dn_rounded dn_row_product(const dn_rounded *weights, const double *x, uint32_t cols, dn_form form, dunlin_tier tier);
 dn_rounded dn_gated(dn_activation activation, dn_rounded gate, dn_rounded up);
 
 double dn_inverse_rms(double squares, uint32_t width);

@@ -210,10 +210,8 @@ static void open_device(dn_gpu *gpu, WGPUAdapter adapter, const dn_gpu_options *
   size_t count = 0;
   if (options->timestamps) features[count++] = WGPUFeatureName_TimestampQuery;
   if (caps->tier >= DUNLIN_TIER_SUBGROUP) features[count++] = WGPUFeatureName_Subgroups;
-  if (caps->tier == DUNLIN_TIER_MATRIX) {
-    features[count++] = WGPUFeatureName_ShaderF16;
-    features[count++] = WGPUFeatureName_ChromiumExperimentalSubgroupMatrix;
-  }
+  if (caps->tier >= DUNLIN_TIER_SUBGROUP && caps->adapter.f16) features[count++] = WGPUFeatureName_ShaderF16;
+  if (caps->tier == DUNLIN_TIER_MATRIX) features[count++] = WGPUFeatureName_ChromiumExperimentalSubgroupMatrix;
   WGPULimits limits = WGPU_LIMITS_INIT;
   limits.maxComputeInvocationsPerWorkgroup = limits.maxComputeWorkgroupSizeX = caps->max_threads;
   limits.maxComputeWorkgroupStorageSize = caps->workgroup_memory;

@@ -10,8 +10,8 @@ static void hold_to_device(dn_caps *caps, WGPUDevice device) {
   WGPULimits limits = WGPU_LIMITS_INIT;
   wgpuDeviceGetLimits(device, &limits);
   dn_gpu_take_limits(caps, &limits);
-  if (!wgpuDeviceHasFeature(device, WGPUFeatureName_ShaderF16) ||
-      !wgpuDeviceHasFeature(device, WGPUFeatureName_ChromiumExperimentalSubgroupMatrix))
+  caps->adapter.f16 = wgpuDeviceHasFeature(device, WGPUFeatureName_ShaderF16);
+  if (!caps->adapter.f16 || !wgpuDeviceHasFeature(device, WGPUFeatureName_ChromiumExperimentalSubgroupMatrix))
     caps->tier = DN_MIN(caps->tier, DUNLIN_TIER_SUBGROUP);
   if (!wgpuDeviceHasFeature(device, WGPUFeatureName_Subgroups)) caps->tier = DUNLIN_TIER_BASELINE;
 }

@@ -21,7 +21,7 @@ const dn_matmul_variant dn_matmul_variants[] = {
     {DN_MATMUL_MATRIX, 96, 64, 2, 1, 2, 2, 2, 4, DN_CLASS_LARGE, 70},
     {DN_MATMUL_MATRIX, 64, 64, 2, 1, 2, 2, 4, 4, DN_CLASS_LARGE, 53},
     {DN_MATMUL_MATRIX, 32, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 37},
-    {DN_MATMUL_MATRIX, 16, 32, 1, 1, 4, 4, 2, 2, DN_CLASS_LARGE, 26, .single = true},
+    {DN_MATMUL_MATRIX, 16, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 26},
     {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, 2, DN_CLASS_SMALL, 100},
     {DN_MATMUL_MATRIX, 16, 32, 1, 2, 2, 1, 2, 2, DN_CLASS_SMALL, 40},
     {DN_MATMUL_MATRIX, 16, 32, 2, 2, 1, 1, 1, 2, DN_CLASS_SOFTWARE, 50},
@@ -34,8 +34,10 @@ const dn_matmul_variant dn_matmul_variants[] = {
 const size_t dn_matmul_variant_count = DN_COUNT(dn_matmul_variants);
 
 dn_form dn_choose_form(const dn_caps *caps, uint32_t tokens, bool quantized) {
-  if (tokens > DN_VECTOR_TOKENS && caps->tier == DUNLIN_TIER_MATRIX) return DN_FORM_F16;
-  if (!quantized || !dn_tuning_for(caps).packed_dot) return DN_FORM_F32;
+  dn_tuning tuning = dn_tuning_for(caps);
+  if (tokens > DN_VECTOR_TOKENS && (caps->tier == DUNLIN_TIER_MATRIX || (quantized && tuning.halves)))
+    return DN_FORM_F16;
+  if (!quantized || !tuning.packed_dot) return DN_FORM_F32;
   return tokens > DN_VECTOR_TOKENS ? DN_FORM_Q8 : DN_FORM_Q16;
 }
 
@@ -58,18 +60,26 @@ uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
 // In bytes, as the kernels declare it.
 static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
   uint32_t sums = v->across_tokens * v->across_depth * (v->tile_rows / 4 + 1);
+  bool halves = form == DN_FORM_F16;
   switch (v->kernel) {
   case DN_MATMUL_VECTOR:
     return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(5 * v->depth * v->across_rows, 128));
-  case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * (v->single ? 4 : 8) + 1), sums * caps->matrix.m);
-  default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * (form == DN_FORM_Q8 ? 3 : 8), sums);
+  case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
+  default:
+    return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth *
+                           (form == DN_FORM_Q8 ? 3
+                            : halves           ? 4
+                                               : 8),
+                       sums) +
+           halves * 4 * v->depth * v->tile_tokens;
   }
 }
 
 bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
   bool matrix = v->kernel == DN_MATMUL_MATRIX;
   if (matrix && caps->matrix.m && v->tile_tokens / v->across_tokens % caps->matrix.m) return false;
-  return matrix == (form == DN_FORM_F16) && (!matrix || caps->tier == DUNLIN_TIER_MATRIX) &&
+  bool halves = v->kernel == DN_MATMUL_THREADS && caps->tier == DUNLIN_TIER_SUBGROUP && caps->adapter.f16;
+  return (form == DN_FORM_F16 ? matrix || halves : !matrix) && (!matrix || caps->tier == DUNLIN_TIER_MATRIX) &&
          (form < DN_FORM_Q8 || (caps->packed_dot && (form == DN_FORM_Q8 || v->kernel == DN_MATMUL_VECTOR))) &&
          dn_matmul_threads(caps, v) <= caps->max_threads && matmul_memory(caps, v, form) <= caps->workgroup_memory;
 }
@@ -95,6 +105,7 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
     if (!(v->classes & tuning.classes) || !dn_matmul_runs(caps, v, shape.form) ||
         vector != (shape.tokens <= DN_VECTOR_TOKENS))
       continue;
+    if (v->kernel == DN_MATMUL_THREADS && v->depth > 1 && shape.form == DN_FORM_F16) continue; // one would fill a core
     uint32_t panels = shape.rows / 16 / tuning.cores;
     if (v->most_panels && (panels < v->least_panels || panels > v->most_panels)) continue;
     if (vector && v->tile_tokens >= shape.tokens) return (dn_matmul_choice){v, 1};

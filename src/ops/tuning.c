@@ -10,8 +10,12 @@ static const struct {
   dn_tuning tuning;
 } gpus[] = {
     {"", "", "", "software", {DN_CLASS_SOFTWARE, 4, true, 256, 2, 10 * GIGA}},
-    {"nvidia", "", " H100", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 10000 * GIGA}}, // Dawn has no name for Hopper
-    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 10000 * GIGA}},
+    {"nvidia",
+     "",
+     " H100",
+     "",
+     {DN_CLASS_LARGE, 132, true, 4096, 4, 10000 * GIGA, true}}, // Dawn has no name for Hopper
+    {"nvidia", "", " H200", "", {DN_CLASS_LARGE, 132, true, 4096, 4, 10000 * GIGA, true}},
     {"nvidia", "", "", "", {DN_CLASS_LARGE, 48, true, 1024, 4, 500 * GIGA}},
     {"apple", "", "", "", {DN_CLASS_SMALL, 16, false, 512, 4, 100 * GIGA}}, // its packed dot product is emulated
     {"", "", "", "discrete", {DN_CLASS_SMALL, 40, true, 512, 4, 200 * GIGA}},
@@ -37,6 +41,7 @@ dn_tuning dn_tuning_for(const dn_caps *caps) {
     i++;
   dn_tuning tuning = gpus[i].tuning;
   tuning.packed_dot &= caps->packed_dot;
+  tuning.halves &= caps->adapter.f16 && caps->tier >= DUNLIN_TIER_SUBGROUP;
   tuning.classes = tuning.class;
   for (i = 0; i < DN_COUNT(families); i++)
     if (strstr(adapter->vendor, families[i].vendor) && strstr(adapter->architecture, families[i].architecture) &&

@@ -25,6 +25,7 @@ typedef struct {
   uint32_t chunk; // most tokens in a step
   uint32_t steps_in_flight;
   uint64_t flops_per_submission;
+  bool halves;      // f16 arithmetic is as fast as the packed dot product, so prompts need not round to 8 bits
   unsigned classes; // `class` and the narrower ones: it takes the variants that name any of them
 } dn_tuning;
 
@@ -51,7 +52,6 @@ typedef struct {
   unsigned classes;
   uint32_t speed;                     // of a busy core on a tiled variant, in percent of the best one's
   uint32_t least_panels, most_panels; // if not zero, a vector variant is for matrices with so many for each core
-  bool single;                        // a matrix variant has room for one step's weights, not two
 } dn_matmul_variant;
 
 extern const dn_matmul_variant dn_matmul_variants[];

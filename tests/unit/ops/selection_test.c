@@ -223,7 +223,8 @@ static void whole_decoders_compose(void **state) {
   static const uint32_t head_sizes[] = {128, 64, 80, 96, 256};
   for (int gpu = 0; gpu < GPU_COUNT; gpu++) {
     uint32_t size = gpu == XE2 ? 128 : head_sizes[(size_t)gpu % DN_COUNT(head_sizes)], width = 3072;
-    dn_tensor gains = {DN_F32, 1, width}, kv = {DN_Q4_0, 8 * size, width}, up = {DN_Q4_K, 8192, width};
+    // The down matrix has an odd number of blocks, which leaves a tile the shortest steps.
+    dn_tensor gains = {DN_F32, 1, width}, kv = {DN_Q4_0, 8 * size, width}, up = {DN_Q4_K, 8224, width};
     dn_layer_description layer = {.tensors = {[DN_ATTN_NORM] = gains,
                                               [DN_Q] = {DN_Q4_0, 24 * size, width},
                                               [DN_K] = kv,
@@ -232,13 +233,13 @@ static void whole_decoders_compose(void **state) {
                                               [DN_FFN_NORM] = gains,
                                               [DN_GATE] = up,
                                               [DN_UP] = up,
-                                              [DN_DOWN] = {DN_F16, width, 8192}}};
+                                              [DN_DOWN] = {DN_F16, width, 8224}}};
     dn_description d = {"llama",
                         1,
                         width,
                         262144,
                         4096,
-                        8192,
+                        8224,
                         .norm_epsilon = 1e-5F,
                         .kind_count = 1,
                         .kinds = {{24, 8, size, .scale = 0.1F, .rotary = {size, .gain = 2}}},
