@@ -82,6 +82,9 @@ add_library(dunlin::dunlin ALIAS dunlin)
 set_target_properties(dunlin PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(dunlin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(dunlin PRIVATE dn_native)
+# The symbols of a static dependency stay inside.
+target_link_options(dunlin PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>
+                    $<$<PLATFORM_ID:Darwin>:LINKER:-exported_symbol,_dunlin_*>)
 
 # What another project's program is linked with, to start on the glibc in the folder `runtime`.
 function(dunlin_runtime_options variable runtime)
