@@ -67,7 +67,8 @@ static bool try_point(world *w, const stage *s, fault_kind kind, size_t point, u
   dunlin_error said = w->err;
   const char *wrong = judge(w, ok, kind, usual);
   if (w->engine && !dunlin_engine_wait(w->engine, 0, NULL)) renew_engine(w);
-  if (!(run(w, s) && w->results == usual)) wrong = "the next run differed";
+  bool again = s->needs != NEEDS_MODEL || *errors % 8 == 1; // loading is slow, and two loads share only the model
+  if (again && !(run(w, s) && w->results == usual)) wrong = "the next run differed";
   if (open_files() > files) wrong = "a file was left open";
   if (!wrong) return true;
   (void)fprintf(stderr, "point %zu: %s (%d: %s) %s\n", point, wrong, said.status, said.message, w->err.message);

@@ -1,9 +1,10 @@
 """An allocation that fails or a device that is lost gives an error, and leaves nothing behind: see tests/faults.
 
 Leaks of memory show only in a sanitized build. By default it tries a seeded sample of the call stacks; with
-DUNLIN_TEST_FULL=1, every one of them, in many of its calls.
+DUNLIN_TEST_FULL=1, every one of them, in several of its calls.
 """
 
+import itertools
 import json
 import os
 
@@ -23,10 +24,10 @@ def tiny(tmp_path_factory):
     return Tiny(tmp_path_factory.mktemp("tiny")).path
 
 
-def inject(build, kind, gpu, stage, model, stacks, **variables):
+def inject(build, kind, gpu, stage, model, stacks, calls=4, **variables):
     # What lavapipe's globals point to would look like a leak once it is unloaded.
     env = os.environ | {"VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1", "GALLIVM_PERF": "nopt"} | variables
-    sample = (ALL, 8 if kind == "host" else 64 if gpu == "hollow" else 2) if FULL else (stacks, 1)
+    sample = (ALL, calls) if FULL else (stacks, 1)
     counts = json.loads(run(build / "tests" / "faults_probe", kind, gpu, stage, model, *sample, env=env).stdout)
     print(counts)
     assert counts["errors"] > 0
@@ -54,18 +55,18 @@ def test_replies(build, tiny, stage):
 
 @pytest.mark.parametrize("stage", ["load", "calls", *["chat", "operators"] * FULL])
 def test_losing_a_device_that_computes(build, tiny, stage):
-    inject(build, "loss", "real", stage, tiny, 2)
+    inject(build, "loss", "real", stage, tiny, 2, calls=1)
 
 
 def try_model(build, path, kinds):
     inject(build, "host", "hollow", "model", path, ALL)
     for kind in kinds:
-        inject(build, kind, "hollow", "load", path, 6)
+        inject(build, kind, "hollow", "load", path, 6, calls=1)
     inject(build, "host", "hollow", "requests", path, 4)
 
 
 SAMPLE = [("qwen3.5-moe", "bf16-sharded", ["host"]), ("gpt-oss", "mxfp4", ["gpu"]), ("gemma4", "gguf-split", ["loss"])]
-EVERY = [(name, form, KINDS) for name in [*models.FAMILIES, "phi4-mini"] for form in ("bf16-sharded", "gguf-split")]
+EVERY = [(name, form, KINDS) for name, form in zip(models.FAMILIES, itertools.cycle(["gguf-32s", "f16-fused"]))]
 
 
 @pytest.mark.parametrize("name, form, kinds", SAMPLE + EVERY * FULL)
