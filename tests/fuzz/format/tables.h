@@ -3,7 +3,6 @@
 
 #include "../harness.h"
 #include "format/table.h"
-#include "text/strings.h"
 
 // An input is the start of a file of this size.
 #define FILE_SIZE (1ULL << 33)

@@ -218,7 +218,7 @@ void fuzz_one(dn_str input) {
   static folder f;
   yyjson_doc *doc = yyjson_read(input.data, input.size, YYJSON_READ_ALLOW_INF_AND_NAN);
   uint64_t dice = 0;
-  for (size_t i = 0; i < input.size; i += 7) dice = (dice + (uint8_t)input.data[i]) * 0x9e3779b97f4a7c15;
+  for (size_t i = 0; i < input.size; i++) dice = (dice + (uint8_t)input.data[i]) * 0x9e3779b97f4a7c15;
   f = (folder){0};
   list_files(&f, yyjson_doc_get_root(doc));
   for (int again = doc ? MAX_REPAIRS : 0; again--;) {
