@@ -41,7 +41,7 @@ static bool fill(dunlin_model *model, const dn_checkpoint *checkpoint, dunlin_er
   // A tokenizer that dunlin lacks leaves the weights usable; a damaged one means a damaged download.
   model->tokenizer = make_tokenizer(checkpoint, &model->no_tokenizer);
   return model->tokenizer || model->no_tokenizer.status == DUNLIN_ERROR_UNSUPPORTED ||
-         dn_fail(err, model->no_tokenizer.status, "%s", model->no_tokenizer.message);
+         dn_fail_as(err, &model->no_tokenizer);
 }
 
 dunlin_model *dn_model_from_checkpoint(const dn_checkpoint *checkpoint, dunlin_error *err) {
@@ -88,7 +88,7 @@ void dunlin_model_describe(const dunlin_model *model, dunlin_model_info *info) {
 }
 
 static bool need_tokenizer(const dunlin_model *model, dunlin_error *err) {
-  return model->tokenizer || dn_fail(err, model->no_tokenizer.status, "%s", model->no_tokenizer.message);
+  return model->tokenizer || dn_fail_as(err, &model->no_tokenizer);
 }
 
 bool dunlin_tokenize(const dunlin_model *model, const char *text, size_t size, unsigned flags, dunlin_tokens *out,

@@ -18,7 +18,7 @@ static bool constrain(dunlin_request *request, const dunlin_request_options *opt
   const dunlin_model *model = engine->model;
   if (!options->constraint.schema && !options->constraint.form_count) return true;
   if (options->ignore_eos) return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "ignore_eos cannot be used with a constraint");
-  if (!model->tokenizer) return dn_fail(err, model->no_tokenizer.status, "%s", model->no_tokenizer.message);
+  if (!model->tokenizer) return dn_fail_as(err, &model->no_tokenizer);
   if (!engine->lexicon)
     engine->lexicon =
         dn_lexicon_of(model->tokenizer, model->description.vocabulary, model->stops, model->stop_count, err);
@@ -104,6 +104,5 @@ bool dunlin_request_poll(dunlin_request *request, dunlin_event *event, bool *arr
   core->awaited = !*arrived;
   if (*arrived) return deliver(request, event, err);
   if (generation->finish) return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "the request has finished");
-  if (generation->failure.status && err) *err = generation->failure;
-  return !generation->failure.status;
+  return !generation->failure.status || dn_fail_as(err, &generation->failure);
 }

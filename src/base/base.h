@@ -19,6 +19,12 @@ void dn_error_set(dunlin_error *err, dunlin_status status, const char *format, .
 #define dn_fail(...) (dn_error_set(__VA_ARGS__), false)
 #define dn_out_of_memory(err) dn_fail(err, DUNLIN_ERROR_MEMORY, "out of host memory")
 
+// Passes on a failure that has been described already.
+static inline bool dn_fail_as(dunlin_error *err, const dunlin_error *cause) {
+  if (err) *err = *cause;
+  return false;
+}
+
 // Borrowed bytes, with no NUL at the end.
 typedef struct {
   const char *data;
@@ -44,6 +50,10 @@ void dn_buf_printf(dn_buf *buf, const char *format, ...) DN_PRINTF(2, 3);
 void dn_buf_vprintf(dn_buf *buf, const char *format, va_list args) DN_PRINTF(2, 0);
 void dn_buf_truncate(dn_buf *buf, size_t size);
 void dn_buf_free(dn_buf *buf);
+
+static inline dn_str dn_buf_text(const dn_buf *buf) {
+  return buf->data ? (dn_str){buf->data, buf->size} : (dn_str){"", 0};
+}
 
 // Zeroed allocations that are freed together. Start it as {0}.
 typedef struct {

@@ -33,8 +33,7 @@ static bool create_decoder(dn_decoder *decoder, dn_gpu *gpu, const dn_descriptio
     ok = failure.status == DUNLIN_ERROR_MEMORY && refuse(&sized, reason.message, &failure);
   }
   dn_decoder_free(&sized);
-  if (!ok && err) *err = failure;
-  return ok;
+  return ok || dn_fail_as(err, &failure);
 }
 
 // For a sequence that has a decoder's cache to itself. Its window pages form a ring, and its state is the first.

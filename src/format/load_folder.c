@@ -85,9 +85,9 @@ static bool compare_head(dn_loader *l) {
 static bool finish_folder(dn_loader *l) {
   dn_checkpoint *c = &l->result;
   l->name = NULL;
-  c->tokenizer = dn_contents(&l->texts[TOKENIZER]);
-  c->tokenizer_config = dn_contents(&l->texts[TOKENIZER_CONFIG]);
-  c->chat_template = dn_contents(&l->texts[TEMPLATE]);
+  c->tokenizer = dn_buf_text(&l->texts[TOKENIZER]);
+  c->tokenizer_config = dn_buf_text(&l->texts[TOKENIZER_CONFIG]);
+  c->chat_template = dn_buf_text(&l->texts[TEMPLATE]);
   if (!c->chat_template.size) c->chat_template = json_template(json_field(l, TOKENIZER_CONFIG, "chat_template"));
   add_json_stops(c, json_field(l, GENERATION, "eos_token_id"));
   add_json_stops(c, json_field(l, CONFIG, "eos_token_id"));
@@ -101,8 +101,8 @@ static bool ask_text(dn_loader *l, uint32_t text) { return ask_in_folder(l, text
 
 static bool got_shard_header(dn_loader *l) {
   size_t size;
-  if (!dn_check_stand_in(dn_contents(&l->bytes), &l->err) ||
-      !dn_safetensors_header_size(dn_contents(&l->bytes), l->size, &size, &l->err))
+  if (!dn_check_stand_in(dn_buf_text(&l->bytes), &l->err) ||
+      !dn_safetensors_header_size(dn_buf_text(&l->bytes), l->size, &size, &l->err))
     return false;
   if (size > l->bytes.size) return dn_ask_start(l, size, got_shard_header);
   return dn_safetensors_list((dn_str){l->bytes.data, size}, l->file, l->size, &l->table, &l->err) &&
@@ -207,10 +207,10 @@ static bool got_text(dn_loader *l) {
   *text = l->bytes;
   l->bytes = (dn_buf){0};
   clean_text(text);
-  if (!dn_check_stand_in(dn_contents(text), &l->err)) return false;
+  if (!dn_check_stand_in(dn_buf_text(text), &l->err)) return false;
   // The tokenizer parses its own large file. Here that happens only if the end is missing, to say so.
   bool parse = l->text == TOKENIZER ? !ends_as_object(text) : l->text != TEMPLATE;
-  if (parse && !(l->json[l->text] = dn_json_parse(dn_contents(text), &l->err))) return false;
+  if (parse && !(l->json[l->text] = dn_json_parse(dn_buf_text(text), &l->err))) return false;
   if (l->text == CONFIG) { // a host that downloads learns of a refusal before it fetches the weights
     l->settings.json = yyjson_doc_get_root(l->json[CONFIG]);
     if (!(l->outline = dn_describe_sizes(&l->settings, &l->arena, &l->result.description))) {

@@ -55,7 +55,7 @@ static bool check_part(dn_loader *l, const dn_gguf *gguf, bool *first) {
   for (uint32_t i = 1; ok && !l->file && i <= parts; i++) {
     dn_buf_truncate(&name, 0);
     dn_buf_printf(&name, "%.*s-%05u-of-%05u.gguf", (int)stem, l->name, i, parts);
-    ok = name.failed ? dn_out_of_memory(&l->err) : dn_add_file(l, dn_contents(&name));
+    ok = name.failed ? dn_out_of_memory(&l->err) : dn_add_file(l, dn_buf_text(&name));
   }
   dn_buf_free(&name);
   return ok;
@@ -64,9 +64,9 @@ static bool check_part(dn_loader *l, const dn_gguf *gguf, bool *first) {
 static dn_load_step opened_gguf;
 
 static bool got_gguf_start(dn_loader *l) {
-  if (!dn_check_stand_in(dn_contents(&l->bytes), &l->err)) return false;
+  if (!dn_check_stand_in(dn_buf_text(&l->bytes), &l->err)) return false;
   size_t needed;
-  dn_gguf *gguf = dn_gguf_parse(dn_contents(&l->bytes), l->size, &needed, &l->err);
+  dn_gguf *gguf = dn_gguf_parse(dn_buf_text(&l->bytes), l->size, &needed, &l->err);
   if (!gguf) return needed && dn_ask_start(l, needed, got_gguf_start);
   bool first = false, ok = check_part(l, gguf, &first) && dn_gguf_list(gguf, l->file, &l->table, &l->err);
   if (ok && first) {

@@ -94,9 +94,8 @@ bool dn_loader_advance(dn_loader *l, dn_file_request **request, dunlin_error *er
   l->next = NULL;
   if (l->request.open) l->size = l->request.file_size;
   if (now && !now(l) && l->name) dn_error_set(&l->err, l->err.status, "%s: %s", l->name, l->err.message);
-  if (l->err.status && err) *err = l->err;
   *request = l->next ? &l->request : NULL;
-  return !l->err.status;
+  return !l->err.status || dn_fail_as(err, &l->err);
 }
 
 const dn_checkpoint *dn_loader_result(const dn_loader *l) { return &l->result; }

@@ -47,8 +47,6 @@ struct dn_loader {
   dn_onnx *onnx;
 };
 
-static inline dn_str dn_contents(const dn_buf *buf) { return (dn_str){buf->data ? buf->data : "", buf->size}; }
-
 bool dn_ask_open(dn_loader *l, const char *name, dn_load_step *then);
 // Adds the range to `bytes`.
 bool dn_ask_range(dn_loader *l, dn_range range, dn_load_step *then);

@@ -276,8 +276,6 @@ void dn_gpu_close(dn_gpu *gpu) {
 
 const dn_caps *dn_gpu_caps(const dn_gpu *gpu) { return &gpu->caps; }
 
-void dn_gpu_lose(dn_gpu *gpu) { wgpuDeviceDestroy(gpu->device); }
-
 void dn_gpu_fail(dn_gpu *gpu, const dunlin_error *failure) {
   if (atomic_flag_test_and_set(&gpu->claimed)) return;
   gpu->failure = *failure;
@@ -292,10 +290,6 @@ void dn_gpu_report(dn_gpu *gpu, dunlin_status status, const char *what, WGPUStri
   dn_gpu_fail(gpu, &failure);
 }
 
-bool dn_gpu_check(const dn_gpu *gpu, dunlin_error *err) {
-  if (!gpu->failed) return true;
-  if (err) *err = gpu->failure;
-  return false;
-}
+bool dn_gpu_check(const dn_gpu *gpu, dunlin_error *err) { return !gpu->failed || dn_fail_as(err, &gpu->failure); }
 
 const char *dunlin_webgpu_version(void) { return "Dawn " DUNLIN_DAWN_VERSION; }

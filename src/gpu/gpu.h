@@ -50,8 +50,6 @@ const dn_caps *dn_gpu_caps(const dn_gpu *gpu);
 bool dn_gpu_check(const dn_gpu *gpu, dunlin_error *err);
 // Makes a failure of the caller's sticky too.
 void dn_gpu_fail(dn_gpu *gpu, const dunlin_error *failure);
-// Destroys the device, as a driver reset would.
-void dn_gpu_lose(dn_gpu *gpu);
 
 // ---- Buffers ----
 

@@ -59,7 +59,7 @@ void dn_grammar_start(dn_grammar *g) {
 
 // Only a use ahead of a definition takes another pass. A rule that is missed by the last is merely never entered.
 bool dn_grammar_finish(dn_grammar *g, dunlin_error *err) {
-  if (g->failure.status) return dn_fail(err, g->failure.status, "%s", g->failure.message);
+  if (g->failure.status) return dn_fail_as(err, &g->failure);
   bool changed = true;
   for (int pass = 0; changed && pass < MAX_PASSES; pass++) {
     changed = false;

@@ -86,7 +86,7 @@ static size_t mask_bytes(const dn_guide *guide) { return guide->lexicon->words *
 
 static bool check(const dn_guide *guide, dunlin_error *err) {
   const dunlin_error *failure = &guide->automaton.failure;
-  if (failure->status) return dn_fail(err, failure->status, "%s", failure->message);
+  if (failure->status) return dn_fail_as(err, failure);
   return !guide->masks.failed || dn_out_of_memory(err);
 }
 

@@ -54,8 +54,7 @@ static bool transfer(download *d, const char *url, dunlin_error *err) {
       dn_error_set(&cause, other_file ? DUNLIN_ERROR_FORMAT : DUNLIN_ERROR_IO,
                    "%s: the server sent less than the file's %" PRIu64 " bytes", what, d->file->size);
     }
-    if (cause.status == DUNLIN_ERROR_FORMAT || (cause.status && d->fresh))
-      return dn_fail(err, cause.status, "%s", cause.message);
+    if (cause.status == DUNLIN_ERROR_FORMAT || (cause.status && d->fresh)) return dn_fail_as(err, &cause);
     if (d->have < d->file->size && attempt == MAX_ATTEMPTS)
       return dn_fail(err, cause.status, "%s (cut short at %" PRIu64 " of %" PRIu64 " bytes; try again to resume)",
                      cause.message, d->have, d->file->size);

@@ -1,6 +1,6 @@
 // The calls that wait: they drive the core with reads from files and with dn_gpu_wait.
-#include "native/engine.h"
-
+#include "api/engine.h"
+#include "base/clock.h"
 #include "native/files.h"
 #include "native/gpu.h"
 #include "native/os.h"
@@ -25,7 +25,7 @@ static bool load_weights(dn_decoder *decoder, const dunlin_model *model, dunlin_
   return false;
 }
 
-bool dn_engine_load(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err) {
+static bool load(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err) {
   dn_engine *core = &engine->core;
   core->clock = dn_seconds_now;
   return dn_engine_speculate(engine, options, err) &&
@@ -44,7 +44,7 @@ static dunlin_engine *open_in_tier(const dunlin_model *model, const dunlin_engin
   tuned.winners = dn_load_winners(dn_gpu_caps(gpu), &file);
   dunlin_engine *engine = dn_engine_for(model, gpu, &tuned, dn_os_random(), err);
   dn_buf_free(&file);
-  if (engine && dn_engine_load(engine, options, err)) return engine;
+  if (engine && load(engine, options, err)) return engine;
   dn_engine_release(engine);
   dn_gpu_close(gpu);
   return NULL;
@@ -66,7 +66,7 @@ dunlin_engine *dunlin_engine_open(const dunlin_model *model, const dunlin_engine
     tier = DUNLIN_TIER_SUBGROUP;
     if ((engine = open_in_tier(model, &options, &resolved, &tier, &failure))) engine->notice = notice;
   }
-  if (!engine && err) *err = failure;
+  if (!engine) dn_fail_as(err, &failure);
   return engine;
 }
 

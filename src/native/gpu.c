@@ -64,6 +64,6 @@ dn_gpu *dn_native_gpu(dn_gpu_options options, dunlin_error *err) {
   skip_hopeless_search();
   dn_gpu *gpu = dn_gpu_open(&options, &failure);
   if (!gpu && failure.status == DUNLIN_ERROR_GPU && offer_spare_drivers()) gpu = dn_gpu_open(&options, &failure);
-  if (!gpu && err) *err = failure;
+  if (!gpu) dn_fail_as(err, &failure);
   return gpu;
 }

@@ -89,7 +89,7 @@ bool dn_http_run(dn_http *http, dn_http_get *get, dunlin_error *err) {
   bool good = get->status == 200 || get->status == 206, redirected = get->status / 100 == 3;
   if (good && !code && get->next_page) find_next_page(reply_header(t.curl, "Link"), get->next_page);
   curl_easy_reset(t.curl); // it keeps its connections, and forgets this stack frame
-  if (t.err.status) return dn_fail(err, t.err.status, "%s", t.err.message);
+  if (t.err.status) return dn_fail_as(err, &t.err);
   if (code && (good || redirected || !get->status))
     return dn_fail(err, DUNLIN_ERROR_IO, "%s", *problem ? problem : curl_easy_strerror(code));
   return good || dn_fail(err, DUNLIN_ERROR_IO, "HTTP %ld", get->status);

@@ -24,7 +24,7 @@ static bool load_local(const char *path, dn_loaded *loaded, dunlin_error *err) {
   bool ok = folder.failed ? dn_out_of_memory(&cause) : dn_files_load(&place, loaded, &cause);
   dn_buf_free(&folder);
   if (!ok && kind == DN_OS_FOLDER) return dn_fail(err, cause.status, "%s: %s", path, cause.message);
-  return ok || dn_fail(err, cause.status, "%s", cause.message);
+  return ok || dn_fail_as(err, &cause);
 }
 
 dunlin_model *dunlin_model_open(const char *name, const dunlin_model_options *options, dunlin_error *err) {

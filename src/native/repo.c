@@ -204,10 +204,9 @@ static yyjson_doc *get_json(dn_repo *repo, const char *url, dn_buf *next_page, d
   dn_buf body = {0};
   dn_http_get get = {.url = url, .receive = collect, .user = &body, .next_page = next_page};
   yyjson_doc *doc = NULL;
-  if (dn_repo_get(repo, &get, "cannot list the repository", err) &&
-      !(doc = parse(repo, (dn_str){body.data, body.size})))
+  if (dn_repo_get(repo, &get, "cannot list the repository", err) && !(doc = parse(repo, dn_buf_text(&body))))
     dn_error_set(err, DUNLIN_ERROR_IO, "%s answered with %s, not with JSON", repo->endpoint,
-                 dn_check_stand_in((dn_str){body.data, body.size}, NULL) ? "something else" : "an HTML page");
+                 dn_check_stand_in(dn_buf_text(&body), NULL) ? "something else" : "an HTML page");
   dn_buf_free(&body);
   return doc;
 }

@@ -2,8 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "api/engine.h"
+#include "base/clock.h"
 #include "check/check.h"
-#include "native/engine.h"
 #include "native/gpu.h"
 #include "native/tuned.h"
 
@@ -140,8 +141,7 @@ static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint3
   dn_buf usual_name = {0};
   dn_name_attention(&usual_name, &usual, tokens, c.splits > 1);
   dn_name_attention(&e->name, &c.choice, tokens, c.splits > 1);
-  bool again =
-      row != USUAL && dn_str_equal((dn_str){usual_name.data, usual_name.size}, (dn_str){e->name.data, e->name.size});
+  bool again = row != USUAL && dn_str_equal(dn_buf_text(&usual_name), dn_buf_text(&e->name));
   dn_buf_free(&usual_name);
   if (again) return dn_buf_truncate(&e->name, 0), true;
   uint32_t kv_bytes = dn_kv_bytes(c.k_type, c.head_size) + dn_kv_bytes(c.v_type, c.head_size);

@@ -26,8 +26,7 @@ void dn_ops_end(dn_ops *ops) {
 
 bool dn_ops_check(const dn_ops *ops, dunlin_error *err) {
   if (!ops->failure.status) return !ops->gpu || dn_gpu_check(ops->gpu, err);
-  if (err) *err = ops->failure;
-  return false;
+  return dn_fail_as(err, &ops->failure);
 }
 
 bool dn_ops_compiled(const dn_ops *ops) {

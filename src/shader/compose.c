@@ -117,7 +117,7 @@ static bool include(composer *c, dn_str path) {
   dn_take(&path, "");
   substitute(c, path, &name);
   const dn_source_file *file = c->files;
-  while (file->name && !dn_str_is((dn_str){name.data, name.size}, file->name)) file++;
+  while (file->name && !dn_str_is(dn_buf_text(&name), file->name)) file++;
   bool ok = file->name ? run_block(c, (cursor){file->text, {file->name}}, true)
                        : fail(c, "no shader file '%.*s'", QUOTE(name));
   dn_buf_free(&name);
@@ -280,8 +280,7 @@ bool dn_compose(const dn_source_file *files, const char *name, const char *const
   }
   ok = ok && include(&c, dn_str_of(name));
   if (shader->text.failed || shader->origins.failed) return dn_out_of_memory(err);
-  if (!ok && err) *err = failure;
-  return ok;
+  return ok || dn_fail_as(err, &failure);
 }
 
 void dn_shader_free(dn_shader *shader) {

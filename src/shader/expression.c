@@ -150,6 +150,5 @@ bool dn_evaluate(const dn_scope *scope, dn_str text, int64_t *value, dunlin_erro
   *value = conditional(&p);
   dn_take(&p.rest, "");
   if (p.rest.size) fail(&p, "unexpected", p.rest);
-  if (p.failure.status && err) *err = p.failure;
-  return !p.failure.status;
+  return !p.failure.status || dn_fail_as(err, &p.failure);
 }

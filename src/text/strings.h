@@ -9,9 +9,6 @@ static inline bool dn_among(char c, const char *set) { return c && strchr(set, c
 static inline bool dn_is_blank(char c) { return dn_among(c, " \t\r\n"); }
 
 static inline dn_str dn_str_from(dn_str text, size_t start) { return (dn_str){text.data + start, text.size - start}; }
-static inline dn_str dn_buf_text(const dn_buf *buf) {
-  return buf->data ? (dn_str){buf->data, buf->size} : (dn_str){"", 0};
-}
 
 static inline bool dn_has_prefix(dn_str text, const char *start) {
   return text.size >= strlen(start) && dn_str_is((dn_str){text.data, strlen(start)}, start);

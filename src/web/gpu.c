@@ -47,8 +47,7 @@ dn_gpu *dn_web_gpu(const dn_caps *caps, dunlin_error *err) {
 const dn_caps *dn_gpu_caps(const dn_gpu *gpu) { return &gpu->caps; }
 
 bool dn_gpu_check(const dn_gpu *gpu, dunlin_error *err) {
-  if (gpu->failure.status && err) *err = gpu->failure;
-  return !gpu->failure.status;
+  return !gpu->failure.status || dn_fail_as(err, &gpu->failure);
 }
 
 void dn_gpu_fail(dn_gpu *gpu, const dunlin_error *failure) {

@@ -8,6 +8,7 @@
 #include <webgpu/webgpu.h>
 #include <yyjson.h>
 
+#include "gpu/dawn.h"
 #include "onnx/node.h"
 
 enum { MOST = 1024 };
@@ -167,7 +168,7 @@ static bool clear(probe *p) {
 }
 
 static bool lose(probe *p) {
-  dn_gpu_lose(p->device->ops.gpu);
+  wgpuDeviceDestroy(p->device->ops.gpu->device);
   return true;
 }
 

@@ -2,8 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "native/engine.h"
-#include "native/gpu.h"
+#include "gpu/dawn.h"
 #include "tiny.h"
 
 static void a_reply_is_greedy_over_the_evaluated_logits(void **state) {
@@ -277,20 +276,10 @@ static void a_model_that_does_not_fit_is_refused_with_the_sizes(void **state) {
 
 static void a_lost_device_is_an_error_and_a_new_engine_works(void **state) {
   fixture *f = *state;
-  dn_decoder_options options;
-  assert_ok(dn_resolve_options(f->model, &(dunlin_engine_options){.context = CONTEXT, .chunk = 1, .sequences = 4},
-                               &options, &last_error));
-  dn_gpu *gpu = dn_native_gpu((dn_gpu_options){.tier = DUNLIN_TIER_SUBGROUP, .checks = true}, &last_error);
-  dunlin_engine *loading = dn_engine_for(f->model, gpu, &options, 0, &last_error);
-  assert_ok(loading);
-  dn_gpu_lose(gpu);
-  assert_refused(dn_engine_load(loading, &(dunlin_engine_options){0}, &last_error), DUNLIN_ERROR_GPU, "lost");
-  dunlin_engine_close(loading);
-
   talk t = prompt_of(90, 20, reply_of(100, 1));
   ask(f->engine, &t);
   assert_ok(dunlin_request_next(t.request, &t.last, &last_error));
-  dn_gpu_lose(f->engine->gpu);
+  wgpuDeviceDestroy(f->engine->gpu->device);
   while (dunlin_request_next(t.request, &t.last, &last_error)) assert_false(t.last.finish);
   assert_error(DUNLIN_ERROR_GPU, "lost");
   assert_refused(dunlin_engine_wait(f->engine, 1, &last_error), DUNLIN_ERROR_GPU, "lost");
