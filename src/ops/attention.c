@@ -190,7 +190,8 @@ static void add_decode(dn_plan *plan, const dn_attention *attention, const dn_at
 
 static void add_append(dn_plan *plan, const dn_attention *attention, const dn_attention_call *call, uint32_t first) {
   uint32_t heads = offer_cache(plan, attention, call->cache, first) * group_of(&attention->shape);
-  uint32_t queries = attention->choice.decode[1].queries;
+  uint32_t queries = 4; // with a key and a value, the largest heads fit 16 KiB
+  while (group_of(&attention->shape) % queries) queries--;
   offer_projection(plan, &attention->shape, call);
   dn_plan_set(plan, "THREADS=64 QUERIES=%u", queries);
   dn_launch launch = {"rotary and append", {{DN_FIXED, heads / queries}, {DN_TOKENS}}, DN_WHEN_TILED};

@@ -3,10 +3,11 @@
 
 // The first row counts that names a GPU's class and fits. Only those of DN_CLASS_LARGE are measured, on an H100.
 const dn_decode_variant dn_decode_variants[] = {
-    // threads, keys, queries, split
-    {512, 128, 1, false, DN_CLASS_LARGE}, {256, 128, 1, false, DN_CLASS_LARGE},
-    {256, 64, 4, false, DN_CLASS_SMALL},  {128, 64, 4, true, DN_CLASS_LARGE | DN_CLASS_SMALL},
-    {64, 16, 4, false, DN_CLASS_ANY},     {64, 16, 4, true, DN_CLASS_ANY},
+    // threads, keys, queries, split, classes, least head. Models with large heads have few, so those do not share keys.
+    {512, 64, 1, false, DN_CLASS_LARGE, 256}, {256, 64, 1, true, DN_CLASS_LARGE, 256},
+    {512, 128, 1, false, DN_CLASS_LARGE},     {256, 128, 1, false, DN_CLASS_LARGE},
+    {256, 64, 4, false, DN_CLASS_SMALL},      {128, 64, 4, true, DN_CLASS_LARGE | DN_CLASS_SMALL},
+    {64, 16, 4, false, DN_CLASS_ANY},         {64, 16, 4, true, DN_CLASS_ANY},
 };
 const size_t dn_decode_variant_count = DN_COUNT(dn_decode_variants);
 
@@ -81,7 +82,8 @@ bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choic
   *choice = (dn_attention_choice){0};
   for (size_t i = dn_decode_variant_count; i--;) {
     dn_decode_variant v = dn_decode_variants[i];
-    if (v.classes & classes && dn_fit_decode(caps, &v, heads)) choice->decode[v.split] = v;
+    if (v.classes & classes && heads.size >= v.least_head && dn_fit_decode(caps, &v, heads))
+      choice->decode[v.split] = v;
   }
   for (const dn_tiled_variant *v = dn_tiled_variants + dn_tiled_variant_count; v-- > dn_tiled_variants;) {
     if (!(v->classes & classes) || (v->coded && !heads.coded) || !dn_tiled_runs(caps, v, heads)) continue;

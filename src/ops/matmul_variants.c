@@ -3,7 +3,7 @@
 
 const dn_matmul_variant dn_matmul_variants[] = {
     // kernel, tile, across, depth, ahead, turn, classes, speed, panels
-    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 7, 16},
+    {DN_MATMUL_VECTOR, 1, 16, 8, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 12, 16},
     {DN_MATMUL_VECTOR, 1, 16, 32, 16, 1, 8, 0, 0, DN_CLASS_LARGE, 0, 2, 16},
     {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 16, 0, 0, DN_CLASS_LARGE},
     {DN_MATMUL_VECTOR, 1, 16, 16, 16, 1, 8, 0, 0, DN_CLASS_LARGE},

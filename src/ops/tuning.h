@@ -93,6 +93,7 @@ typedef struct {
   uint32_t threads, keys, queries;
   bool split; // for contexts that are split among workgroups
   unsigned classes;
+  uint32_t least_head;     // it is not chosen for smaller ones
   uint32_t slices, merged; // filled in by dn_fit_decode
 } dn_decode_variant;
 
