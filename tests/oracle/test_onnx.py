@@ -42,6 +42,11 @@ EXPORTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def quick_compiler(monkeypatch):
+    monkeypatch.setenv("GALLIVM_PERF", "nopt")  # compiling is what these tests cost on lavapipe
+
+
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     @functools.cache

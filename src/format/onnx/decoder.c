@@ -18,6 +18,7 @@ static stream sum_of(const dn_onnx_node *node) {
 }
 
 static stream stream_at(const dn_onnx_value *value) {
+  if (!value) return (stream){0};
   bool sums = dn_onnx_maker(value, "Add") || (dn_onnx_maker(value, SKIP_NORM) && value->output == 3);
   return sums ? sum_of(value->node) : (stream){value};
 }

@@ -89,9 +89,9 @@ void fuzz_one(dn_str input) {
   dn_loader *loader = dn_loader_new(NULL, &err);
   FUZZ_REQUIRE(loader);
   dn_file_request *request;
-  bool ok, importing = false;
-  while ((ok = dn_loader_advance(loader, &request, &err)) && request) serve(request, input, open, &importing);
-  if (ok)
+  bool importing = false;
+  while (dn_loader_advance(loader, &request, &err) && request) serve(request, input, open, &importing);
+  if (!err.status)
     check(&dn_loader_result(loader)->description, open);
   else
     FUZZ_REFUSED(err);
