@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <webgpu/webgpu.h>
 
 #include "gpu/gpu.h"
@@ -46,6 +47,18 @@ struct dn_gpu {
 
 static inline WGPUStringView dn_view(const char *text) { return (WGPUStringView){text, WGPU_STRLEN}; }
 
+static inline void dn_copy_view(char *to, size_t size, WGPUStringView from) {
+  (void)snprintf(to, size, "%.*s", (int)DN_MIN(from.length, size), from.data ? from.data : "");
+}
+
+static inline void dn_wait_for(WGPUInstance instance, WGPUFuture future) {
+  wgpuInstanceWaitAny(instance, 1, &(WGPUFutureWaitInfo){future}, UINT64_MAX);
+}
+
+// Sets the instance and the caps. The caller releases the adapter.
+WGPUAdapter dn_gpu_find_adapter(dn_gpu *gpu, const dn_gpu_options *options, dunlin_error *err);
+// Those that a device turns on.
+WGPUDawnTogglesDescriptor dn_gpu_toggles(bool checks);
 void dn_gpu_describe(WGPUInstance instance, WGPUAdapter adapter, dn_caps *caps);
 void dn_gpu_take_limits(dn_caps *caps, const WGPULimits *limits);
 void dn_gpu_report(dn_gpu *gpu, dunlin_status status, const char *what, WGPUStringView detail);
