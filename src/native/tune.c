@@ -14,6 +14,7 @@
 typedef struct {
   dn_matmul_shape shape; // for attention, only its tokens
   dn_duty duty;
+  const dn_attention_kind *kind;
   double weight; // values in all the matrices of this shape; zero for attention
   int stage;     // decoding comes first, then whole chunks of a prompt, then the rest
 } contest;
@@ -37,8 +38,8 @@ typedef struct {
 
 // ---- The shapes ----
 
-static void add_contest(tuner *t, dn_matmul_shape shape, dn_duty duty) {
-  contest *list = (void *)t->contests.data, fresh = {shape, duty, (double)shape.rows * shape.cols};
+static void add_contest(tuner *t, dn_matmul_shape shape, dn_duty duty, const dn_attention_kind *kind) {
+  contest *list = (void *)t->contests.data, fresh = {shape, duty, kind, (double)shape.rows * shape.cols};
   for (size_t i = 0; shape.rows && i < t->contests.size / sizeof *list; i++)
     if (dn_find_winner((dn_winners){&(dn_winner){dn_matmul_key(list[i].shape)}, 1}, dn_matmul_key(shape))) {
       list[i].weight += fresh.weight;
@@ -46,6 +47,16 @@ static void add_contest(tuner *t, dn_matmul_shape shape, dn_duty duty) {
     }
   fresh.stage = shape.tokens == 1 ? 0 : shape.tokens == t->options.chunk || duty == DN_DUTY_WIDE ? 1 : 2;
   dn_buf_add(&t->contests, &fresh, sizeof fresh);
+}
+
+static void add_attention_contests(tuner *t, const dn_attention_kind *kind) {
+  uint32_t chunk = t->options.chunk;
+  for (const dn_attention_kind *other = t->d->kinds; other < kind; other++) // all have as many query heads
+    if (other->head_size == kind->head_size && other->kv_heads == kind->kv_heads) return;
+  add_contest(t, (dn_matmul_shape){1}, DN_DUTY_WHOLE, kind);
+  add_contest(t, (dn_matmul_shape){1}, DN_DUTY_SPLIT, kind);
+  if (chunk > 1) add_contest(t, (dn_matmul_shape){DN_MIN(chunk, DN_NARROW_TOKENS)}, DN_DUTY_NARROW, kind);
+  if (chunk > DN_NARROW_TOKENS) add_contest(t, (dn_matmul_shape){DN_MIN(chunk, 512)}, DN_DUTY_WIDE, kind);
 }
 
 static int most_valuable_first(const void *left, const void *right) {
@@ -61,15 +72,12 @@ static bool list_contests(tuner *t) {
   dn_decoder decoder;
   t->options.matmul_shapes = &shapes;
   bool ok = dn_decoder_create(&decoder, NULL, t->caps, t->d, &t->options, t->err);
-  uint32_t chunk = t->options.chunk = decoder.options.chunk;
+  t->options.chunk = decoder.options.chunk;
   dn_decoder_free(&decoder);
   t->options.matmul_shapes = NULL;
   for (size_t i = 0; i < shapes.size / sizeof(dn_matmul_shape); i++)
-    add_contest(t, ((const dn_matmul_shape *)(void *)shapes.data)[i], 0);
-  add_contest(t, (dn_matmul_shape){1}, DN_DUTY_WHOLE);
-  add_contest(t, (dn_matmul_shape){1}, DN_DUTY_SPLIT);
-  if (chunk > 1) add_contest(t, (dn_matmul_shape){DN_MIN(chunk, DN_NARROW_TOKENS)}, DN_DUTY_NARROW);
-  if (chunk > DN_NARROW_TOKENS) add_contest(t, (dn_matmul_shape){DN_MIN(chunk, 512)}, DN_DUTY_WIDE);
+    add_contest(t, ((const dn_matmul_shape *)(void *)shapes.data)[i], 0, NULL);
+  for (uint32_t i = 0; i < t->d->kind_count; i++) add_attention_contests(t, &t->d->kinds[i]);
   ok = ok && (!(shapes.failed || t->contests.failed) || dn_out_of_memory(t->err));
   if (ok) qsort(t->contests.data, t->contests.size / sizeof(contest), sizeof(contest), most_valuable_first);
   dn_buf_free(&shapes);
@@ -112,16 +120,13 @@ static bool enter_matmul(const tuner *t, dn_matmul_shape shape, uint32_t row, en
   return ok;
 }
 
-static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint32_t row, entry *e) {
-  const dn_description *d = t->d;
-  dn_heads heads =
-      dn_heads_of(d->kinds->head_size, d->kinds->heads / d->kinds->kv_heads, t->options.k_type, t->options.v_type);
-  dn_attention_case c = {.heads = d->kinds->heads,
-                         d->kinds->kv_heads,
-                         d->kinds->head_size,
-                         t->options.k_type,
-                         t->options.v_type,
-                         .parts = 1};
+static bool enter_attention(const tuner *t, const contest *given, uint32_t row, entry *e) {
+  const dn_attention_kind *kind = given->kind;
+  dn_duty duty = given->duty;
+  uint32_t tokens = given->shape.tokens;
+  dn_heads heads = dn_heads_of(kind->head_size, kind->heads / kind->kv_heads, t->options.k_type, t->options.v_type);
+  dn_attention_case c = {
+      .heads = kind->heads, kind->kv_heads, kind->head_size, t->options.k_type, t->options.v_type, .parts = 1};
   dn_choose_attention(t->caps, heads, &c.choice);
   dn_attention_choice usual = c.choice;
   if (row != USUAL) {
@@ -134,7 +139,7 @@ static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint3
   }
   c.runs->count = tokens;
   c.runs->position = duty == DN_DUTY_SPLIT ? 4096 : 192;
-  uint32_t filling = DN_MIN(DN_MAX(2 * dn_tuning_for(t->caps).cores / d->kinds->kv_heads, 2), 32);
+  uint32_t filling = DN_MIN(DN_MAX(2 * dn_tuning_for(t->caps).cores / kind->kv_heads, 2), 32);
   c.splits = duty == DN_DUTY_WHOLE ? 1 : duty == DN_DUTY_SPLIT ? filling : 0;
   c.form = dn_choose_form(t->caps, tokens, true);
 
@@ -152,12 +157,12 @@ static bool enter_attention(const tuner *t, dn_duty duty, uint32_t tokens, uint3
 // ---- The contests ----
 
 static void name_contest(dn_buf *name, const contest *c) {
-  static const char *const duties[] = {"a short context", "a long context", "a short prompt", "a long prompt"};
+  static const char *const duties[] = {"short context", "long context", "short prompt", "long prompt"};
   dn_matmul_shape s = c->shape;
   if (s.rows)
     dn_buf_printf(name, "%u x %u x %u %s", s.tokens, s.rows, s.cols, dn_types[s.type].name);
   else
-    dn_buf_printf(name, "attention, %s", duties[c->duty]);
+    dn_buf_printf(name, "attention %u, %s", c->kind->head_size, duties[c->duty]);
 }
 
 // The tables' choice goes first. A trial starts only if one twice as long as any before it would end in time.
@@ -170,7 +175,7 @@ static bool hold_contest(tuner *t, const contest *c, dunlin_tune_fn receive, voi
     double start = dn_seconds_now();
     uint32_t row = i ? i - 1 : USUAL;
     entry e = {0};
-    ok = (c->shape.rows ? enter_matmul(t, c->shape, row, &e) : enter_attention(t, c->duty, c->shape.tokens, row, &e)) &&
+    ok = (c->shape.rows ? enter_matmul(t, c->shape, row, &e) : enter_attention(t, c, row, &e)) &&
          (!e.name.failed || dn_out_of_memory(t->err));
     t->longest = fmax(t->longest, dn_seconds_now() - start);
     if (ok && e.name.size) {
