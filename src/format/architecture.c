@@ -1,8 +1,7 @@
 // The settings that give a decoder its sizes and its layers.
 #include "format/architecture.h"
 
-// A position is exact in f32.
-enum { MAX_EXPERTS = 1 << 10, MAX_ALL_EXPERTS = 1 << 16, MAX_TAPS = 16, MAX_KEYS = 1 << 12 };
+enum { MAX_EXPERTS = 1 << 10, MAX_ALL_EXPERTS = 1 << 16, MAX_TAPS = 8, MAX_KEYS = 1 << 12 };
 
 // ---- Refusals: each changes the result in a way that a description cannot express ----
 
@@ -21,7 +20,7 @@ static void refuse_the_rest(const dn_settings *s, const dn_outline *o) {
   static const dn_name experts[] = {{NULL, "num_experts"}, {"expert_count", "num_local_experts"}};
   dn_settings_refuse(s, always, DN_COUNT(always));
   if (!o->family->routed) dn_settings_refuse(s, experts, DN_COUNT(experts));
-  if (o->family->rope != DN_ROPE_TWO && dn_setting_object(s, "per_layer_config"))
+  if (!o->family->overrides && dn_setting_object(s, "per_layer_config"))
     (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "models with per_layer_config are not supported");
   if (!o->family->capped) dn_settings_refuse(s, &(dn_name){"final_logit_softcapping"}, 1);
   if (!dn_setting_flag(s, (dn_name){"attention.causal", "is_causal"}, true))
@@ -37,11 +36,9 @@ static void refuse_the_rest(const dn_settings *s, const dn_outline *o) {
 
 // How many tokens a query sees on a local layer, itself included. Zero: all.
 static uint32_t read_window(const dn_settings *s, const dn_family *family) {
-  bool off = family->window == DN_WINDOW_NONE || (family->window == DN_WINDOW_SWITCHED &&
-                                                  !dn_setting_flag(s, (dn_name){NULL, "use_sliding_window"}, false));
-  return off && !s->gguf
-             ? 0
-             : dn_setting_count(s, (dn_name){"attention.sliding_window", "sliding_window"}, 0, 0, UINT32_MAX);
+  bool on = s->gguf || family->window == DN_WINDOW_GIVEN;
+  if (family->window == DN_WINDOW_SWITCHED) on = dn_setting_flag(s, (dn_name){NULL, "use_sliding_window"}, on);
+  return on ? dn_setting_count(s, (dn_name){"attention.sliding_window", "sliding_window"}, 0, 0, UINT32_MAX) : 0;
 }
 
 static void read_sizes(const dn_settings *s, dn_outline *o, dn_description *d) {
@@ -87,10 +84,9 @@ static void read_recurrence(const dn_settings *s, dn_mixer mixer, dn_recurrence 
       dn_setting_count(s, (dn_name){"ssm.time_step_rank", "linear_num_value_heads"}, DN_REQUIRED, 1, DN_MAX_HEADS);
   r->key_size =
       dn_setting_count(s, (dn_name){"ssm.state_size", "linear_key_head_dim"}, DN_REQUIRED, 1, DN_MAX_HEAD_SIZE);
+  dn_name value_size = {"ssm.inner_size", "linear_value_head_dim"};
   uint32_t heads = s->gguf ? r->value_heads : 1; // GGUF states the size of all together
-  r->value_size = dn_setting_count(s, (dn_name){"ssm.inner_size", "linear_value_head_dim"}, DN_REQUIRED, heads,
-                                   heads * DN_MAX_HEAD_SIZE) /
-                  heads;
+  r->value_size = dn_setting_count(s, value_size, DN_REQUIRED, heads, heads * DN_MAX_HEAD_SIZE) / heads;
   r->tiled = r->rates = s->gguf;
   if (r->value_heads % r->key_heads)
     (void)dn_settings_fail(s, DUNLIN_ERROR_FORMAT, "%u value heads cannot share %u key heads", r->value_heads,
@@ -136,6 +132,7 @@ static dn_layer_outline outline_layer(const dn_outline *o, uint32_t i) {
   bool global = is_global(o, i);
   dn_layer_outline layer = {global ? DN_ATTENTION : family->mixer, .rotates = true, .values = DN_ALWAYS,
                             .routed = family->routed};
+  // Among recurrent layers, a window applies to all attention.
   layer.local = layer.mixer == DN_ATTENTION && o->description->window && (!global || family->mixer != DN_ATTENTION);
   layer.kv_heads = dn_setting_count(&own, (dn_name){"attention.head_count_kv", "num_key_value_heads"}, o->heads,
                                     !own.gguf, DN_MAX_HEADS);

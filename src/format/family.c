@@ -39,10 +39,6 @@ static void adjust_qwen3_moe(dn_outline *o) {
 
 static const dn_rename late_ffn_norm[] = {{DN_FFN_NORM, {"post_attention_norm.weight"}}, {0}};
 
-#define QWEN3_5                                                                                                        \
-  .defaults = JSON({"head_dim" : 256, "partial_rotary_factor" : 0.25}), .period = 4, .mixer = DN_DELTA_NET,            \
-  .rope = DN_ROPE_SECTIONS, .renames = late_ffn_norm, .qk_norm = true, .gated_queries = true, .plus_one = true
-
 // ---- gpt-oss ----
 
 static void adjust_gpt_oss(dn_outline *o) {
@@ -55,10 +51,12 @@ static void adjust_gpt_oss(dn_outline *o) {
 
 static void adjust_gemma3(dn_outline *o) {
   const dn_settings *s = o->settings;
-  dn_settings_refuse(s, &(dn_name){NULL, "use_bidirectional_attention"}, 1);
+  static const dn_name refused[] = {{NULL, "use_bidirectional_attention"}, {"attention.scale"}};
+  dn_settings_refuse(s, refused, DN_COUNT(refused));
   double scalar = dn_setting_number(s, (dn_name){NULL, "query_pre_attn_scalar"}, 256, 1e-6, 1e12);
   // GGUF has no key for it. It is the head size, but for the 27B, which is known by its 62 layers.
-  if (s->gguf) scalar = o->description->layer_count == 62 ? (double)o->description->width / o->heads : INFINITY;
+  if (s->gguf)
+    scalar = o->description->layer_count == 62 ? (double)o->description->width / o->heads : o->layers->head_size;
   o->score_scale = (float)pow(scalar, -0.5);
 }
 
@@ -85,7 +83,7 @@ static void adjust_gemma4(dn_outline *o) {
   if (dn_str_is(dn_setting_text(s, (dn_name){NULL, "use_bidirectional_attention"}, ""), "all"))
     (void)dn_settings_fail(s, DUNLIN_ERROR_UNSUPPORTED, "attention that is not causal is not supported");
   o->score_scale = 1;
-  o->norms_values = true;
+  o->norms_values = o->needs_divisors = true;
   d->extra.width = dn_setting_count(s, (dn_name){"embedding_length_per_layer_input", "hidden_size_per_layer_input"}, 0,
                                     0, DN_MAX_WIDTH);
   uint32_t borrowers =
@@ -109,25 +107,12 @@ static void adjust_gemma4(dn_outline *o) {
 static const dn_alias gemma_aliases[] = {{"hidden_act", "hidden_activation"}, {0}};
 static const dn_rename gemma_renames[] = {{DN_FFN_NORM, {NULL, "pre_feedforward_layernorm.weight"}}, {0}};
 
-#define GEMMA                                                                                                          \
-  .aliases = gemma_aliases, .window = DN_WINDOW_GIVEN, .period = 6, .rope = DN_ROPE_TWO, .activation = {DN_GELU},      \
-  .scaled_embedding = true, .capped = true, .renames = gemma_renames, .qk_norm = true, .post_norms = true
-#define GEMMA4(...)                                                                                                    \
-  GEMMA, .adjust = adjust_gemma4, .layer_scales = true,                                                                \
-      .defaults = JSON({                                                                                               \
-        __VA_ARGS__,                                                                                                   \
-        "head_dim" : 256,                                                                                              \
-        "tie_word_embeddings" : true,                                                                                  \
-        "rope_parameters" :                                                                                            \
-            {"full_attention" : {"rope_type" : "proportional", "partial_rotary_factor" : 0.25, "rope_theta" : 1e6}}    \
-      })
-
 // ---- LFM2 ----
 
 static void adjust_lfm2(dn_outline *o) {
   const dn_settings *s = o->settings;
-  bool attends[DN_MAX_LAYERS] = {0},
-       listed = !lists_types(o) && dn_setting_exists(s, (dn_name){NULL, "full_attn_idxs"});
+  bool attends[DN_MAX_LAYERS] = {0};
+  bool listed = !lists_types(o) && dn_setting_exists(s, (dn_name){NULL, "full_attn_idxs"});
   mark_listed(o, "full_attn_idxs", attends);
   bool narrowed = dn_setting_flag(s, (dn_name){NULL, "block_auto_adjust_ff_dim"}, false);
   double by = dn_setting_number(s, (dn_name){NULL, "block_ffn_dim_multiplier"}, 0, 0, 16);
@@ -187,6 +172,17 @@ static const dn_rename granite4_renames[] = {
 // ---- The table. GGUF takes the first row of its name. ----
 
 // clang-format off
+#define QWEN3_5 \
+  JSON({"head_dim": 256, "partial_rotary_factor": 0.25}), .period = 4, .mixer = DN_DELTA_NET, \
+  .rope = DN_ROPE_SECTIONS, .renames = late_ffn_norm, .qk_norm = true, .gated_queries = true, .plus_one = true
+#define GEMMA \
+  .aliases = gemma_aliases, .window = DN_WINDOW_GIVEN, .period = 6, .rope = DN_ROPE_TWO, .activation = {DN_GELU}, \
+  .scaled_embedding = true, .capped = true, .renames = gemma_renames, .qk_norm = true, .post_norms = true
+#define GEMMA4(...) \
+  JSON({__VA_ARGS__, "head_dim": 256, "tie_word_embeddings": true, "rope_parameters": \
+        {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}}), \
+  GEMMA, .overrides = true, .adjust = adjust_gemma4, .layer_scales = true
+
 static const dn_family families[] = {
     {{"llama", "llama"}, .permuted = true},
     {{"llama", "mistral"}, JSON({"sliding_window": 4096}), .window = DN_WINDOW_GIVEN},

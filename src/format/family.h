@@ -48,6 +48,7 @@ typedef struct {
   bool routed, shared_expert;
   bool scaled_embedding;               // by the root of the width
   bool capped;                         // logits may have a softcap
+  bool overrides;                      // `adjust` reads per_layer_config
   void (*adjust)(dn_outline *outline); // optional: reads what only this family has
 
   // ---- Tensors ----
@@ -84,6 +85,7 @@ struct dn_outline {
   uint32_t heads;
   float score_scale; // zero: one over the root of the head size
   bool norms_values;
+  bool needs_divisors; // GGUF must have rope_freqs
   dn_layer_outline *layers;
 };
 

@@ -293,9 +293,8 @@ static void take_divisors(dn_binder *b, const dn_outline *o, dn_tensor divisors[
   if (!rotary->channels || (!alone && o->family->rope != DN_ROPE_TWO)) return;
   bool switches = alone && (rotary->long_after || dn_bind_find(b, regimes[0]) || dn_bind_find(b, regimes[1]));
   if (switches) rotary->long_after = dn_rotary_original_context(b->settings, DN_REQUIRED);
-  for (size_t i = 0; i < 2; i++)
-    divisors[i] =
-        dn_bind(b, switches ? regimes[i] : both, (dn_slot){switches ? DN_ALWAYS : DN_MAYBE, rotary->channels / 2});
+  dn_slot slot = {switches || o->needs_divisors ? DN_ALWAYS : DN_MAYBE, rotary->channels / 2};
+  for (size_t i = 0; i < 2; i++) divisors[i] = dn_bind(b, switches ? regimes[i] : both, slot);
 }
 
 // Whether a tensor has no effect on the logits of text.

@@ -367,6 +367,21 @@ def test_refused_by_the_settings_alone(model_probe, tmp_path, name, changes, sta
     model_probe.refuses(tmp_path, status=status, says=says)
 
 
+@pytest.mark.parametrize(
+    "name, edit, status, says",
+    [
+        ("gemma4", lambda w: w.add_expert_count(128), UNSUPPORTED, "gemma4.expert_count"),
+        ("gemma4", lambda w: w.tensors[0].pop("rope_freqs.weight"), FORMAT, "rope_freqs.weight is missing"),
+        ("gemma4", lambda w: w.add_feed_forward_length([96, 96]), FORMAT, "feed_forward_length has only 2 items"),
+        ("granite", lambda w: w.add_head_count_kv([1, 0]), FORMAT, "cannot share 0 KV heads"),
+        ("qwen3.5", lambda w: w.add_ssm_inner_size(96), FORMAT, "attn_qkv.weight is 480 x 160"),
+        ("qwen3-moe", lambda w: w.add_expert_count(8), FORMAT, "ffn_gate_inp.weight is 7 x 160"),
+    ],
+)
+def test_refused_gguf(model_probe, tmp_path, name, edit, status, says):
+    model_probe.refuses(*models.write_gguf(make(name), tmp_path / "a.gguf", edit=edit), status=status, says=says)
+
+
 EXPERTS = "model.layers.1.mlp.experts"
 
 
@@ -390,7 +405,7 @@ EXPERTS = "model.layers.1.mlp.experts"
 def test_refused_tensors(model_probe, tmp_path, name, form, key, change, status, says):
     models.write(make(name), form, tmp_path)
     tensors = safetensors.torch.load_file(tmp_path / "model.safetensors")
-    key = next(each for each in tensors if each.endswith(key.removeprefix("model.")))
+    key = next(each for each in tensors if each.endswith(key.removeprefix("model.")))  # some are saved nested
     changed = change(tensors[key].clone())
     edit_weights(tmp_path, {key: None if changed is None else changed.contiguous()})
     model_probe.refuses(tmp_path, status=status, says=f"{key} {says}")

@@ -40,9 +40,9 @@ def ways(cases, chosen=()):
             )
 
 
-def errors(build, path, reference, tier, chunk, checks):
+def errors(build, path, reference, tier, chunk, checks, length=LENGTH):
     options = ["--tier", tier, *(["--chunk", chunk] if chunk else []), *["--checks"] * checks]
-    ids = models.token_ids(reference, LENGTH)
+    ids = models.token_ids(reference, length)
     found = relative_rms(models.logits(reference, ids), dunlin_logits(build, path, ids, *options))
     print(f"error {np.median(found):.5f}, at worst {found.max():.5f}")
     return found
@@ -63,6 +63,22 @@ def test_float_weights(build, tmp_path, name, tier, chunk, checks):
     # Forms of one type share their shaders.
     for form in ["f16", *["f16-fused"] * ("moe" in name), *["gguf-split"] * (name in models.FAMILIES)]:
         assert errors(build, *models.write(make(name), form, tmp_path / form), tier, chunk, checks).max() < F16_BOUND
+
+
+@pytest.mark.parametrize("name", ["gemma4-31b", "qwen3.5-uneven"])
+def test_long_after_the_window_and_many_chunks_of_a_delta_net(build, tmp_path, name):
+    # In steps of 100, which start anywhere in a page. The window's pages are used again several times.
+    found = errors(build, *models.write(make(name), "f16", tmp_path), "subgroup", 100, True, length=510)
+    assert found.max() < F16_BOUND
+
+
+@pytest.mark.skipif(not FULL, reason="a large model")
+@pytest.mark.parametrize("chunk", [None, 1])
+def test_per_layer_embeddings_past_one_binding(build, tmp_path, chunk):
+    sizes = {"vocab_size": 70001, "vocab_size_per_layer_input": 70001, "hidden_size_per_layer_input": 256}
+    path, reference = models.write(models.make("gemma4-31b", **sizes), "f32", tmp_path)
+    assert reference.model.embed_tokens_per_layer.weight.nbytes > 128 << 20
+    assert errors(build, path, reference, "baseline", chunk, True, length=20).max() < F16_BOUND
 
 
 QUANTIZED = [("gpt-oss", "mxfp4"), ("qwen3.5-moe", "gguf-32s")]
