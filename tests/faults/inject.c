@@ -19,7 +19,7 @@
 enum { SURVEYED_FRAMES = 6, PRINTED_FRAMES = 14 };
 
 static _Thread_local bool armed;
-static struct {
+static struct plan {
   fault_kind kind;
   size_t passed, point;
   bool lasting;
@@ -29,7 +29,7 @@ static void *struck[PRINTED_FRAMES];
 
 void inject_fault(fault_kind kind, size_t point, bool lasting) {
   backtrace(struck, 1); // its first call allocates
-  plan = (__typeof__(plan)){kind, 0, point, lasting};
+  plan = (struct plan){kind, 0, point, lasting};
   armed = true;
 }
 

@@ -6,9 +6,13 @@ import subprocess
 from types import SimpleNamespace
 
 import gguf
+import models
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
+from measures import relative_rms
+from runners import dunlin_logits
+from test_models import F16_BOUND
 
 # Where a block has f16 factors.
 FACTORS = {"Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q8_0": [0], "Q2_K": [80, 82], "Q3_K": [108]}
@@ -141,3 +145,13 @@ def test_small_uploads_share_reads_and_a_dispatch(upload, random):
     expected = np.pad(gguf.dequantize(blocks, Type.Q4_0).reshape(600, 3, 32), ((0, 0), (0, 13), (0, 0)))
     assert_holds(got, expected.reshape(-1, 32))
     assert (got.reads, got.bytes, got.dispatches) == (3, blocks.size, 1)
+
+
+def test_llama_cpp_mixes_iq4_xs_with_other_types(build, llama_cpp, tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_hidden_layers": 1}
+    model, path = models.make("llama-wide", **sizes), tmp_path / "mixed.gguf"
+    llama_cpp.quantize(*models.write_gguf(model, tmp_path / "floats.gguf"), path, "IQ4_XS")
+    assert {tensor.tensor_type for tensor in gguf.GGUFReader(path).tensors} > {Type.F32, Type.IQ4_XS}
+    ids = models.token_ids(model, 3)
+    actual = dunlin_logits(build, path, ids, "--tier", "baseline", "--chunk", 1)
+    assert relative_rms(models.logits(models.read_gguf(model, [path]), ids), actual).max() < F16_BOUND
