@@ -4,7 +4,7 @@
 #include "options.h"
 
 static const char purpose[] = "runs language models on WebGPU";
-static const char model_help[] = "MODEL is a GGUF file, a Hugging Face folder, or hf:owner/name[:QUANT].";
+static const char model_help[] = "MODEL is a GGUF or ONNX file, a Hugging Face folder, or hf:owner/name[:QUANT].";
 static const char other_uses[] =
     "`dunlin COMMAND --help` lists a command's options; `dunlin --version` prints the version.\n"
     "`dunlin --generate man|bash|zsh|fish` prints the man page or a shell's completions.";
