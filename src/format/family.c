@@ -5,10 +5,6 @@
 #include <string.h>
 
 #define JSON(...) #__VA_ARGS__
-#define EACH_LAYER(o, layer)                                                                                           \
-  for (dn_layer_outline *layer = (o)->layers; layer < (o)->layers + (o)->description->layer_count; layer++)
-
-static uint32_t number_of(const dn_outline *o, const dn_layer_outline *layer) { return (uint32_t)(layer - o->layers); }
 
 // Sets `listed[i]` for each layer whose number is in a list of config.json.
 static void mark_listed(const dn_outline *o, const char *key, bool listed[DN_MAX_LAYERS]) {
@@ -25,7 +21,7 @@ static bool lists_types(const dn_outline *o) { return dn_setting_exists(o->setti
 static void adjust_qwen(dn_outline *o) {
   if (o->settings->gguf || lists_types(o)) return;
   uint32_t first = dn_setting_count(o->settings, (dn_name){NULL, "max_window_layers"}, 28, 0, INT32_MAX);
-  EACH_LAYER(o, layer) layer->local = layer->local && number_of(o, layer) >= first;
+  for (uint32_t i = 0; i < o->description->layer_count; i++) o->layers[i].local = o->layers[i].local && i >= first;
 }
 
 static void adjust_qwen3_moe(dn_outline *o) {
@@ -34,7 +30,7 @@ static void adjust_qwen3_moe(dn_outline *o) {
   uint32_t step = dn_setting_count(s, (dn_name){NULL, "decoder_sparse_step"}, 1, 1, INT32_MAX);
   bool dense[DN_MAX_LAYERS] = {0};
   mark_listed(o, "mlp_only_layers", dense);
-  EACH_LAYER(o, layer) layer->routed = !dense[number_of(o, layer)] && (number_of(o, layer) + 1) % step == 0;
+  for (uint32_t i = 0; i < o->description->layer_count; i++) o->layers[i].routed = !dense[i] && (i + 1) % step == 0;
 }
 
 static const dn_rename late_ffn_norm[] = {{DN_FFN_NORM, {"post_attention_norm.weight"}}, {0}};
@@ -91,8 +87,9 @@ static void adjust_gemma4(dn_outline *o) {
   bool keys_as_values = dn_setting_flag(s, (dn_name){NULL, "attention_k_eq_v"}, false);
   yyjson_val *overrides = yyjson_obj_get(s->json, "per_layer_config"); // older files have the "global" keys instead
   if (!s->gguf) o->layers[d->layer_count - 1].local = false;
-  EACH_LAYER(o, layer) {
-    layer->borrows = number_of(o, layer) >= d->layer_count - borrowers;
+  for (uint32_t i = 0; i < o->description->layer_count; i++) {
+    dn_layer_outline *layer = &o->layers[i];
+    layer->borrows = i >= d->layer_count - borrowers;
     layer->values = s->gguf ? DN_MAYBE : keys_as_values && !layer->local ? DN_NEVER : DN_ALWAYS;
     if (layer->borrows && dn_setting_flag(s, (dn_name){NULL, "use_double_wide_mlp"}, false)) layer->ffn_width *= 2;
     if (s->gguf || overrides || layer->local) continue;
@@ -117,8 +114,9 @@ static void adjust_lfm2(dn_outline *o) {
   bool narrowed = dn_setting_flag(s, (dn_name){NULL, "block_auto_adjust_ff_dim"}, false);
   double by = dn_setting_number(s, (dn_name){NULL, "block_ffn_dim_multiplier"}, 0, 0, 16);
   uint32_t multiple = dn_setting_count(s, (dn_name){NULL, "block_multiple_of"}, 256, 1, DN_MAX_FFN);
-  EACH_LAYER(o, layer) {
-    if (!layer->kv_heads || (listed && !attends[number_of(o, layer)])) layer->mixer = DN_SHORT_CONV;
+  for (uint32_t i = 0; i < o->description->layer_count; i++) {
+    dn_layer_outline *layer = &o->layers[i];
+    if (!layer->kv_heads || (listed && !attends[i])) layer->mixer = DN_SHORT_CONV;
     if (narrowed) layer->ffn_width = 2 * layer->ffn_width / 3;
     if (narrowed && by) layer->ffn_width = DN_ROUND_UP((uint32_t)(by * layer->ffn_width), multiple);
   }
@@ -143,9 +141,10 @@ static const dn_rename lfm2_renames[] = {
 
 static void adjust_smollm3(dn_outline *o) {
   uint32_t period = dn_setting_count(o->settings, (dn_name){NULL, "no_rope_layer_interval"}, 4, 1, INT32_MAX);
-  EACH_LAYER(o, layer) {
-    dn_settings own = dn_settings_at(o->settings, number_of(o, layer));
-    layer->rotates = dn_setting_flag(&own, (dn_name){NULL, "no_rope_layers"}, (number_of(o, layer) + 1) % period);
+  for (uint32_t i = 0; i < o->description->layer_count; i++) {
+    dn_layer_outline *layer = &o->layers[i];
+    dn_settings own = dn_settings_at(o->settings, i);
+    layer->rotates = dn_setting_flag(&own, (dn_name){NULL, "no_rope_layers"}, (i + 1) % period);
     if (!lists_types(o)) layer->local = layer->local && !layer->rotates;
   }
 }
@@ -163,7 +162,7 @@ static void adjust_granite(dn_outline *o) {
   o->description->logit_scale = 1 / multiplier(o, (dn_name){"logit_scale", "logits_scaling"});
   bool rotates = s->gguf ? dn_setting_flag(s, (dn_name){"rope.scaling.finetuned"}, true)
                          : dn_str_is(dn_setting_text(s, (dn_name){NULL, "position_embedding_type"}, ""), "rope");
-  EACH_LAYER(o, layer) layer->rotates = rotates;
+  for (uint32_t i = 0; i < o->description->layer_count; i++) o->layers[i].rotates = rotates;
 }
 
 static const dn_rename granite4_renames[] = {
