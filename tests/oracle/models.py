@@ -310,11 +310,16 @@ def write_mxfp4(model, folder):
 # ---- GGUF ----
 
 
+# The types that the `gguf` package reads but cannot write: the offset of a block's f16 scales, and the ratio between
+# them that centres its values on zero.
+_SCALES = {Type.Q2_K: (80, [1, 1.5]), Type.Q3_K: (108, [1]), Type.Q4_K: (0, [1, 7.5]), Type.Q5_K: (0, [1, 15.5])}
+_SCALES |= {Type.Q6_K: (208, [1]), Type.IQ4_NL: (0, [1]), Type.IQ4_XS: (0, [1])}
+
+
 def _random_blocks(values, kind, random):
-    """K-quant blocks with the shape and spread of `values`. The `gguf` package reads these types but writes none."""
-    # The offset of the block's f16 scales, and the ratio between them that centres its values on zero.
-    at, scales = {Type.Q4_K: (0, [1, 7.5]), Type.Q5_K: (0, [1, 15.5]), Type.Q6_K: (208, [1])}[kind]
-    blocks = random.integers(0, 256, (values.size // 256, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+    """Blocks with the shape and spread of `values`."""
+    (at, scales), (count, size) = _SCALES[kind], gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(0, 256, (values.size // count, size), np.uint8)
     scales = np.array(scales) * random.uniform(0.5, 1.5, (len(blocks), 1))
     for _ in range(2):
         blocks[:, at : at + 2 * scales.shape[1]] = scales.astype(np.float16).view(np.uint8)
@@ -325,8 +330,8 @@ def _random_blocks(values, kind, random):
 def write_gguf(model, path, types=("F32",), split=False, edit=None):
     """Writes the matrices in each of `types` in turn, and returns the paths of the parts.
 
-    `edit` may change the GGUFWriter first, to add a tokenizer for one. K-quant matrices get new random values, so
-    take the weights of such a file from read_gguf.
+    `edit` may change the GGUFWriter first, to add a tokenizer for one. K- and IQ-quant matrices get new random
+    values, so take the weights of such a file from read_gguf.
     """
     writer = gguf.GGUFWriter(path, conversion.architecture(model.config), split_max_tensors=7 if split else 0)
     conversion.add_settings(writer, model)
@@ -336,7 +341,7 @@ def write_gguf(model, path, types=("F32",), split=False, edit=None):
         kind = Type[next(kinds)] if conversion.is_matrix(name, values) else Type.F32
         if kind == Type.MXFP4 and "_exps" not in name:
             kind = Type.Q8_0
-        data = _random_blocks(values, kind, random) if kind.name.endswith("_K") else gguf.quantize(values, kind)
+        data = _random_blocks(values, kind, random) if kind in _SCALES else gguf.quantize(values, kind)
         writer.add_tensor(name, data, raw_dtype=kind)
     if edit:
         edit(writer)
@@ -372,6 +377,7 @@ FORMS = {
     "gguf-32s": (("Q4_0", "Q8_0", "Q4_0", "Q5_1"), False),
     "gguf-mxfp4": (("MXFP4",), False),
     "gguf-mixed": ((*BLOCKS, *FLOATS), False),
+    "gguf-mixed-small": (("Q2_K", "IQ4_XS", "Q3_K", "IQ4_NL"), False),
     "gguf-mixed-split": ((*reversed(BLOCKS), "F16"), True),
 } | {f"gguf-{kind}": ((kind,), False) for kind in BLOCKS}
 

@@ -119,7 +119,7 @@ def test_activations_past_the_range_of_f16(build, tmp_path, name, form, tier, ch
 
 @pytest.mark.parametrize(
     "name, tier, chunk, checks",
-    list(ways([(name,) for name in (models.FAMILIES if FULL else ("qwen3.5-moe", "gemma4-31b", "lfm2"))])),
+    list(ways([(name,) for name in ([*NAMES, "llama3", "qwen3"] if FULL else ("qwen3.5-moe", "gemma4-31b", "lfm2"))])),
 )
 def test_requests_together_get_what_each_gets_alone(build, tmp_path, name, tier, chunk, checks):
     path, model = models.write(make(name), "f16", tmp_path)

@@ -21,7 +21,7 @@ LENGTH = 75  # past a page of the cache, and past LongRoPE's switch
 NARROW = [name for name in models.CONFIGS if not name.endswith("wide")]
 WIDE = [name for name in models.CONFIGS if name.endswith("wide")]
 FLOAT_FORMS = (("f32", "bf16-sharded"), ("gguf-floats", "gguf-split"))
-MIXED_FORMS = ("gguf-mixed", "gguf-mixed-split")
+MIXED_FORMS = ("gguf-mixed", "gguf-mixed-split", "gguf-mixed-small")
 CHUNKS = (None, 13, 1)
 
 
