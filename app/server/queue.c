@@ -33,7 +33,7 @@ bool queue_submit(queue *q, job *j) {
 
 bool job_wait(queue *q, job *j) {
   pthread_mutex_lock(&q->lock);
-  if (!j->body.size && !j->ended) wait_briefly(q, &j->changed);
+  if (!j->body.size && !j->ended) wait_briefly(q, j->events ? &q->flowed : &j->changed);
   bool ready = j->body.size || j->ended;
   pthread_mutex_unlock(&q->lock);
   return ready;
@@ -70,6 +70,7 @@ dunlin_statistics queue_statistics(queue *q) {
 static void deliver(queue *q, job *j, const dunlin_output *output) {
   bool done = output->kind == DUNLIN_OUTPUT_DONE;
   pthread_mutex_lock(&q->lock);
+  bool flowing = j->events;
   if (!j->status) {
     j->status = output->http_status;
     j->events = output->kind == DUNLIN_OUTPUT_CHUNK;
@@ -82,8 +83,14 @@ static void deliver(queue *q, job *j, const dunlin_output *output) {
     dunlin_call_close(j->call); // `output` lies in it
     j->ended = true;
   }
-  pthread_cond_signal(&j->changed);
+  if (!flowing || j->ended) pthread_cond_signal(&j->changed);
   pthread_mutex_unlock(&q->lock);
+  q->unannounced |= flowing;
+}
+
+static void announce(queue *q) {
+  if (q->unannounced) pthread_cond_broadcast(&q->flowed);
+  q->unannounced = false;
 }
 
 static void cut_off(queue *q, job *j, const char *reason) {
@@ -129,6 +136,7 @@ bool queue_turn(queue *q, dunlin_engine *engine, dunlin_error *err) {
     else
       *link = next;
   }
+  announce(q);
   return dunlin_engine_wait(engine, busy ? 0 : WAIT_MS / 1000.0, err);
 }
 
@@ -141,4 +149,5 @@ void queue_close(queue *q, const char *reason) {
     q->running = j->next;
     cut_off(q, j, reason);
   }
+  announce(q);
 }

@@ -25,13 +25,15 @@ typedef struct job {
 typedef struct {
   pthread_mutex_t lock;
   pthread_cond_t arrived;
-  job *arrivals; // newest first
+  pthread_cond_t flowed; // streams under way all wait here, so that a step wakes them in one call
+  job *arrivals;         // newest first
   bool closed;
   dunlin_statistics statistics; // as of the latest turn
-  job *running;                 // oldest first; only the engine's thread looks
+  job *running;                 // oldest first; only the engine's thread looks, as at the next
+  bool unannounced;             // a stream has new output
 } queue;
 
-#define QUEUE_INITIALIZER {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}
+#define QUEUE_INITIALIZER {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER}
 
 // ---- For a connection's thread ----
 

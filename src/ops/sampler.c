@@ -1,6 +1,7 @@
 #include "ops/sampler.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/matrix.h"
 
@@ -47,6 +48,7 @@ void dn_sampler_create(dn_sampler *sampler, const dn_step *step, uint32_t vocabu
   sampler->counts = dn_ops_buffer(ops, slots * stride * 4);
   sampler->extras = dn_ops_buffer(ops, rows * sizeof(dn_row_extras));
   sampler->masks = dn_ops_buffer(ops, rows * mask_bytes(sampler));
+  sampler->new_masks = dn_ops_alloc(ops, (size_t)rows, mask_bytes(sampler));
   sampler->biases = dn_ops_buffer(ops, slots * DUNLIN_MAX_BIASES * sizeof(dunlin_bias));
   builder b = {sampler, step, DN_MIN(DN_CEIL_DIV(vocabulary, 3 * THREADS), DN_MIN(THREADS, 2 * ops->tuning.cores))};
   b.found = dn_ops_buffer(ops, rows * b.groups * BEST_BYTES);
@@ -97,16 +99,19 @@ void dn_sampler_set_biases(const dn_sampler *sampler, uint32_t slot, const dunli
 
 void dn_sampler_set_mask(const dn_sampler *sampler, uint32_t row, const uint32_t *mask) {
   size_t size = mask_bytes(sampler);
-  dn_gpu_write(sampler->plan.ops->gpu, (dn_slice){sampler->masks.buffer, (uint64_t)row * size}, mask, size);
+  memcpy(sampler->new_masks + row * size, mask, size);
 }
 
 bool dn_sampler_run(const dn_sampler *sampler, const dn_step_shape *shape, const dn_row_extras *extras) {
   uint32_t rows = shape->counts[DN_ROWS];
+  uint32_t masks = 0;
   bool adjusts = false, reports = false;
   for (uint32_t i = 0; extras && i < rows; i++) {
     adjusts |= extras[i].masked || extras[i].bias_count;
     reports |= extras[i].reported != 0;
+    if (extras[i].masked) masks = i + 1;
   }
+  if (masks) dn_gpu_write(sampler->plan.ops->gpu, sampler->masks, sampler->new_masks, masks * mask_bytes(sampler));
   if (adjusts || reports) dn_gpu_write(sampler->plan.ops->gpu, sampler->extras, extras, rows * sizeof *extras);
   if (reports) dn_plan_encode(&sampler->survey, shape);
   if (adjusts) dn_plan_encode(&sampler->adjust, shape);

@@ -31,6 +31,7 @@ typedef struct {
   dn_slice latest;  // [place]: the token last sampled in each slot, then the places below
   dn_slice reports; // [row]
   dn_slice counts, extras, masks, biases;
+  char *new_masks;                // which a step sends together
   dn_plan survey, adjust, report; // for rows with extras
 } dn_sampler;
 
