@@ -15,7 +15,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   }
   let row = id - FIRST_ROW;
   for (var index = thread; index < BLOCKS && row < ROWS; index += 128) {
-    let block = load_block(row, index);
+    let block = opened(load_block(row, index));
     #unroll quad 8
       residual[(group.x * BLOCKS + index) * 8 + quad] = block_values(block, quad) * bitcast<f32>(u32(SCALE));
     #end

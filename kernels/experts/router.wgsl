@@ -58,7 +58,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
   for (var index = slice; index < BLOCKS; index += SLICES) {
     var blocks: array<Block, MY_ROWS>;
     #unroll r MY_ROWS
-      blocks[r] = load_block(first_row + r * LANES + lane, index);
+      blocks[r] = opened(load_block(first_row + r * LANES + lane, index));
     #end
     #unroll quad 8
       var w: array<vec4f, MY_ROWS>;

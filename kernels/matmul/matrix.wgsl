@@ -34,9 +34,10 @@ fn stage(place: Place, half: u32, blocks: Blocks) {
   #unroll i WEIGHT_LOADS
     let task = weight_task(place, i);
     if has_weight_task(place, i) {
+      let block = opened(blocks[i]);
       #unroll word 4
         tile[task.x * STRIDE + (half * STEP + task.y) * 4 + word] =
-            vec4u(block_halves(blocks[i], 2 * word), block_halves(blocks[i], 2 * word + 1));
+            vec4u(block_halves(block, 2 * word), block_halves(block, 2 * word + 1));
       #end
     }
   #end

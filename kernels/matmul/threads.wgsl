@@ -139,18 +139,19 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       let task = weight_task(place, i);
       let at = task.y * WORDS * TILE_ROWS + row_slot(task.x);
       if has_weight_task(place, i) {
+        let block = opened(blocks[i]);
         #if DOTS
-          let coded = coded_weights(blocks[i]);
+          let coded = coded_weights(block);
           tile[at] = coded.codes[0];
           tile[at + TILE_ROWS] = coded.codes[1];
           tile[at + 2 * TILE_ROWS] = bitcast<vec4u>(coded.scales);
         #elif HALF_MATH
           #unroll word 4
-            tile[at + word * TILE_ROWS] = vec4u(block_halves(blocks[i], 2 * word), block_halves(blocks[i], 2 * word + 1));
+            tile[at + word * TILE_ROWS] = vec4u(block_halves(block, 2 * word), block_halves(block, 2 * word + 1));
           #end
         #else
           #unroll quad 8
-            tile[at + quad * TILE_ROWS] = bitcast<vec4u>(block_values(blocks[i], quad));
+            tile[at + quad * TILE_ROWS] = bitcast<vec4u>(block_values(block, quad));
           #end
         #end
       }

@@ -94,7 +94,8 @@ fn in_round(slice: u32, i: u32) -> u32 {
 #end
 
 // `index` counts staged blocks.
-fn add_block(sum: f32, block: Block, index: u32) -> f32 {
+fn add_block(sum: f32, loaded: Block, index: u32) -> f32 {
+  let block = opened(loaded);
   let at = index * BLOCK_WORDS;
   #let SECOND = BLOCK_WORDS / 2
   #if CODED && !QUANTIZED

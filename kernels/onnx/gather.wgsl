@@ -26,7 +26,7 @@ fn entry_of(i: u32) -> u32 {
     let first = task / BLOCKS * INNER + task % BLOCKS * 32;
     let entry = entry_of(first);
     if entry < ENTRIES && entry - FIRST_ROW < ROWS {
-      let block = load_block(entry - FIRST_ROW, task % BLOCKS);
+      let block = opened(load_block(entry - FIRST_ROW, task % BLOCKS));
       #unroll quad 8
         values[quad] = block_values(block, quad);
       #end

@@ -25,10 +25,6 @@
 #default REPACKING = 0
 #default SCALE_BYTES = 2
 
-#let LOW_ROOM = max(LOW_WORDS, 1)
-#let FIELD_ROOM = max(FIELD_U32S, 1)
-struct Block { low: array<vec4u, LOW_ROOM>, high: vec3u, field: array<u32, FIELD_ROOM>, common_field: u32, row: u32 }
-
 // Rows can share a u32 of fields. It is taken apart only here, so that loading a block waits for nothing. What
 // follows a field is left above it.
 fn field_shift(row: u32, bytes: u32) -> u32 {
@@ -52,6 +48,15 @@ fn signed_pair(field: u32) -> vec2f {
 #default ONE_SCALE = 0 // a format sets it if both halves of a block have the same scale and offset
 #default TABLED = 0
 
+#let LOW_ROOM = max(LOW_WORDS, 1)
+#let FIELD_ROOM = max(FIELD_U32S, 1)
+struct Block {
+  low: array<vec4u, LOW_ROOM>, high: vec3u, field: array<u32, FIELD_ROOM>, common_field: u32, row: u32,
+  #if TABLED
+    levels: array<u32, 8>, // once it is opened
+  #end
+}
+
 fn low_at(row: u32, block: u32, word: u32) -> u32 {
   return row / 16 * (PANEL_SIZE / 4) + (block * LOW_WORDS + word) * 16 + row % 16;
 }
@@ -68,7 +73,16 @@ fn common_at(row: u32, block: u32) -> u32 {
   return row / 16 * PANEL_SIZE + COMMON_AT + block / 8 * 4 * COMMON_BYTES + row % 16 * COMMON_BYTES / 4;
 }
 
-// Callers pass a constant `quad`, which names values 4 * quad to 4 * quad + 3 of the block.
+// What all of a block's quads share is done here, once: NVIDIA's compiler would repeat it for each.
+fn opened(loaded: Block) -> Block {
+  var block = loaded;
+  #if TABLED
+    block.levels = look_up(block.low[0]);
+  #end
+  return block;
+}
+
+// The rest take an opened block and a constant `quad`, which names its values 4 * quad to 4 * quad + 3.
 #if QUANTIZED
   // 8-bit codes are stored signed, for the packed dot product; the others are small enough to be either.
   #let SIGN = ZERO == 128 ? 0x80808080 : 0
@@ -81,7 +95,7 @@ fn common_at(row: u32, block: u32) -> u32 {
 
   fn block_codes(block: Block, quad: u32) -> u32 {
     #if TABLED
-      return look_up(block.low[0])[quad];
+      return block.levels[quad];
     #elif BITS == 8
       return block.low[quad / 4][quad % 4];
     #elif BITS < 4

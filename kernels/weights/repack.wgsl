@@ -115,6 +115,7 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
       if row < piece.rows {
         block = source_block(source_row(row), index);
       }
+      block = opened(block);
       #unroll quad 8
         let v = block_values(block, quad);
         sums[side] += dot(v, v);

@@ -31,9 +31,9 @@ fn look_up(code: vec4u) -> array<u32, 8> {
     #let UPPER = stage == 0 ? 0xaaaaaaaa : stage == 1 ? 0xcccccccc : 0xf0f0f0f0
     #unroll pair 4
       #let FIRST = pair / SPAN * 2 * SPAN + pair % SPAN
-      let first = bits[FIRST];
-      bits[FIRST] = pick_bits(first, bits[FIRST + SPAN] << SPAN, UPPER);
-      bits[FIRST + SPAN] = pick_bits(first >> SPAN, bits[FIRST + SPAN], UPPER);
+      let change = (bits[FIRST] ^ (bits[FIRST + SPAN] << SPAN)) & UPPER;
+      bits[FIRST] ^= change;
+      bits[FIRST + SPAN] ^= change >> SPAN;
     #end
   #end
   return bits;
