@@ -21,7 +21,7 @@ const dn_matmul_variant dn_matmul_variants[] = {
     {DN_MATMUL_MATRIX, 96, 64, 2, 1, 2, 2, 2, 4, DN_CLASS_LARGE, 70},
     {DN_MATMUL_MATRIX, 64, 64, 2, 1, 2, 2, 4, 4, DN_CLASS_LARGE, 53},
     {DN_MATMUL_MATRIX, 32, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 37},
-    {DN_MATMUL_MATRIX, 16, 64, 1, 2, 2, 2, 4, 4, DN_CLASS_LARGE, 26},
+    {DN_MATMUL_MATRIX, 16, 32, 1, 1, 2, 2, 4, 4, DN_CLASS_LARGE, 26, .resident = 5},
     {DN_MATMUL_MATRIX, 64, 64, 2, 2, 1, 1, 1, 2, DN_CLASS_SMALL, 100},
     {DN_MATMUL_MATRIX, 16, 32, 1, 2, 2, 1, 2, 2, DN_CLASS_SMALL, 40},
     {DN_MATMUL_MATRIX, 16, 32, 2, 2, 1, 1, 1, 2, DN_CLASS_SOFTWARE, 50},
@@ -84,11 +84,15 @@ bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *v, dn_form for
          dn_matmul_threads(caps, v) <= caps->max_threads && matmul_memory(caps, v, form) <= caps->workgroup_memory;
 }
 
+static uint32_t groups_of(const dn_matmul_variant *v, dn_matmul_shape shape) {
+  return DN_CEIL_DIV(shape.tokens, v->tile_tokens) * DN_CEIL_DIV(shape.rows, v->tile_rows);
+}
+
 // The busiest core's time, in multiply-adds of the best variant. A core runs two workgroups at once, and one alone
 // cannot hide its own waits. Starting and finishing a tile costs as much as some columns, and each part's sums make a
 // trip through memory. The last term is for fetching the code. The figures fit an H100.
 static double tiled_cost(const dn_matmul_variant *v, dn_matmul_shape shape, uint32_t parts, uint32_t cores) {
-  uint32_t groups = DN_CEIL_DIV(shape.tokens, v->tile_tokens) * DN_CEIL_DIV(shape.rows, v->tile_rows) * parts;
+  uint32_t groups = groups_of(v, shape) * parts;
   uint32_t turns = DN_CEIL_DIV(groups, cores);
   double tile = 100.0 / v->speed * v->tile_tokens * v->tile_rows * ((double)shape.cols / parts + 128);
   return (turns + 0.45 * (turns % 2)) * tile + 500.0 * parts * shape.tokens * shape.rows / cores +
@@ -110,7 +114,8 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
     if (v->most_panels && (panels < v->least_panels || panels > v->most_panels)) continue;
     if (vector && v->tile_tokens >= shape.tokens) return (dn_matmul_choice){v, 1};
     uint32_t most_parts = DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
-    for (uint32_t parts = 1; !vector && parts <= DN_MAX(most_parts, 1); parts++) {
+    if (v->resident) most_parts = DN_MIN(most_parts, v->resident * tuning.cores / groups_of(v, shape));
+    for (uint32_t parts = v->resident ? DN_MAX(most_parts, 1) : 1; !vector && parts <= DN_MAX(most_parts, 1); parts++) {
       double cost = tiled_cost(v, shape, parts, tuning.cores);
       if (best.variant && cost >= least) continue;
       best = (dn_matmul_choice){v, parts};

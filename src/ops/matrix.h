@@ -6,7 +6,6 @@
 // Rows of matrices, vectors and results are padded with zeros to a multiple of 32.
 static inline uint32_t dn_padded(uint32_t count) { return DN_ROUND_UP(count, 32); }
 
-
 // A matrix is a list of shards of whole rows, each small enough for one binding and one dispatch.
 typedef struct {
   dn_type type;

@@ -52,6 +52,7 @@ typedef struct {
   unsigned classes;
   uint32_t speed;                     // of a busy core on a tiled variant, in percent of the best one's
   uint32_t least_panels, most_panels; // if not zero, a vector variant is for matrices with so many for each core
+  uint32_t resident; // if not zero, a core holds so many workgroups, and there are as many parts as fill the cores once
 } dn_matmul_variant;
 
 extern const dn_matmul_variant dn_matmul_variants[];
