@@ -29,7 +29,9 @@ WASM_LIBRARIES := yyjson/src/yyjson.c utf8proc/utf8proc.c $(PCRE2_PARTS:%=pcre2/
 WASM_OBJECTS := $(WASM_CORE:%.c=$(WEB_BUILD)/%.o) $(WASM_LIBRARIES:%.c=$(WEB_BUILD)/libraries/%.o) \
   $(WEB_BUILD)/kernels.o $(WEB_BUILD)/include/pcre2_chartables.o
 
+# yyjson would force its helpers inline, whatever their size.
 WASM_FLAGS := $(WASM_TARGET) -std=c11 -Oz -flto -mbulk-memory -mnontrapping-fptoint -msign-ext -DNDEBUG -Iinclude -Isrc \
+  -Dyyjson_inline=inline \
   $(addprefix -isystem ,$(WEB_BUILD)/include $(WEB_SOURCES)/yyjson/src $(WEB_SOURCES)/utf8proc)
 # yyjson 0.10 has no single-precision numbers, so those are written with a double's digits.
 CORE_FLAGS := -Dyyjson_set_float=yyjson_set_real \
