@@ -128,6 +128,14 @@ void dn_engine_release(dunlin_engine *engine) {
   free(engine);
 }
 
+// The values in the matrices that one token meets in a layer.
+static uint64_t weights_used(const dn_description *d, const dn_layer_description *layer) {
+  uint64_t count = layer->experts ? 3ULL * d->routing.used * d->routing.width * d->width : 0;
+  for (const dn_tensor *t = layer->tensors; t < layer->tensors + DN_ROLE_COUNT; t++)
+    if (t->rows > 1) count += (uint64_t)t->rows * t->cols;
+  return count;
+}
+
 void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *info) {
   const dn_decoder *decoder = &engine->core.decoder;
   const dn_description *d = decoder->description;
@@ -142,12 +150,10 @@ void dunlin_engine_describe(const dunlin_engine *engine, dunlin_engine_info *inf
   };
   if (engine->core.speculator.draft) add_memory(&info->memory, engine->core.speculator.draft->memory);
   const dn_plan *plan = dn_plan_for(&decoder->body, 1);
-  for (size_t i = 0; i < dn_plan_size(plan); i++) {
-    const dn_launch *launch = &dn_plan_at(plan, i)->launch;
-    info->weight_bytes_per_token += launch->attends ? 0 : launch->bytes;
-    info->flops_per_token += launch->attends ? 0 : launch->flops;
-  }
+  for (size_t i = 0; i < dn_plan_size(plan); i++)
+    if (!dn_plan_at(plan, i)->launch.attends) info->weight_bytes_per_token += dn_plan_at(plan, i)->launch.bytes;
   for (const dn_layer_description *layer = d->layers; layer < d->layers + d->layer_count; layer++) {
+    info->flops_per_token += 2 * weights_used(d, layer);
     const dn_attention_shape *a = &decoder->mixers.kinds[layer->kind].shape;
     if (layer->mixer != DN_ATTENTION || a->windows) continue; // their cost does not grow with the context
     uint64_t head_bytes = dn_kv_bytes(a->k_type, a->head_size) + dn_kv_bytes(a->v_type, a->head_size);
