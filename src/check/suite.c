@@ -89,7 +89,7 @@ static bool attention_case(walk *w, uint32_t row, uint32_t head_size, uint32_t g
   c->form = dn_choose_form(w->caps, c->runs->count == 1 ? 1 : 64, draw(w, 2));
   if (duty == DN_DUTY_WIDE || row < dn_decode_variant_count) return duty != DN_DUTY_WIDE;
   const dn_tiled_variant *v = &dn_tiled_variants[row - dn_decode_variant_count];
-  return v->kernel != DN_TILED_MATRIX || !too_slow(w, 2 * v->rows * v->keys * head_size / v->workers);
+  return v->kernel != DN_TILED_MATRIX || !too_slow(w, 4 * v->rows * v->keys * head_size / v->workers);
 }
 
 // Three sequences whose keys, and rows, end just before, at and just after the edge of a tile or a page.
