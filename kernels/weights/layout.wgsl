@@ -22,6 +22,8 @@
 #let FIELD_AT = HIGH_AT + 16 * BLOCKS * HIGH_U32S
 #let COMMON_AT = FIELD_AT + 4 * ceil_div(BLOCKS, FIELD_SPAN) * FIELD_BYTES
 #let PANEL_SIZE = COMMON_AT + BLOCKS * COMMON_BYTES / 2
+#let LOW_ROOM = max(LOW_WORDS, 1)
+#let FIELD_ROOM = max(FIELD_U32S, 1)
 #default REPACKING = 0
 #default SCALE_BYTES = 2
 
@@ -48,8 +50,6 @@ fn signed_pair(field: u32) -> vec2f {
 #default ONE_SCALE = 0 // a format sets it if both halves of a block have the same scale and offset
 #default TABLED = 0
 
-#let LOW_ROOM = max(LOW_WORDS, 1)
-#let FIELD_ROOM = max(FIELD_U32S, 1)
 struct Block {
   low: array<vec4u, LOW_ROOM>, high: vec3u, field: array<u32, FIELD_ROOM>, common_field: u32, row: u32,
   #if TABLED
