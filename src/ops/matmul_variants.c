@@ -60,18 +60,14 @@ uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *v) {
 // In bytes, as the kernels declare it.
 static uint32_t matmul_memory(const dn_caps *caps, const dn_matmul_variant *v, dn_form form) {
   uint32_t sums = v->across_tokens * v->across_depth * (v->tile_rows / 4 + 1);
-  bool halves = form == DN_FORM_F16;
+  // The threads kernel stages so many words of a block, and for f16 a scale for each token's.
+  uint32_t words = form == DN_FORM_Q8 ? 3 : form == DN_FORM_F16 ? 4 : 8;
+  uint32_t scales = form == DN_FORM_F16 ? v->depth * v->tile_tokens : 0;
   switch (v->kernel) {
   case DN_MATMUL_VECTOR:
     return v->tile_tokens * (v->across_tokens + 1) * (3 * 16 * 4 + DN_MAX(5 * v->depth * v->across_rows, 128));
   case DN_MATMUL_MATRIX: return 16 * DN_MAX(v->tile_rows * (v->depth * 8 + 1), sums * caps->matrix.m);
-  default:
-    return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth *
-                           (form == DN_FORM_Q8 ? 3
-                            : halves           ? 4
-                                               : 8),
-                       sums) +
-           halves * 4 * v->depth * v->tile_tokens;
+  default: return 16 * DN_MAX((v->tile_rows + v->tile_tokens) * v->depth * words, sums) + 4 * scales;
   }
 }
 
