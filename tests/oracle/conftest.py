@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 
 import pytest
-from runners import LlamaCpp, Probe
+from runners import ROOT, LlamaCpp, Probe
 
-ROOT = Path(__file__).resolve().parents[2]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -27,6 +26,12 @@ def real_model():
     from huggingface_hub import snapshot_download
 
     return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"]))
+
+
+@pytest.fixture
+def quick_compiles(monkeypatch):
+    """Turns off lavapipe's optimizer, for tests that spend more on compiling shaders than on running them."""
+    monkeypatch.setenv("GALLIVM_PERF", "nopt")
 
 
 @pytest.fixture(scope="session")

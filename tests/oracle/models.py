@@ -17,6 +17,7 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 SWITCH = 48  # LongRoPE's, in tokens
+LENGTH = 75  # of most tests' sequences: past a page of the cache, and past that switch
 FLOATS = ("F32", "F16", "BF16")
 BLOCKS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K")
 

@@ -9,11 +9,10 @@ import subprocess
 import numpy as np
 import onnxruntime
 import pytest
+from runners import UNSUPPORTED
 
 import onnx
 
-FULL = os.environ.get("DUNLIN_TEST_FULL") == "1"
-ARGUMENT, UNSUPPORTED, MEMORY, GPU = 1, 4, 6, 7  # dunlin_status
 WEIGHTS = (1, 2, 3)  # the inputs of MatMulNBits that are prepared
 GUARD = b"\xff" * 8  # after each output; as floats, NaN
 

@@ -2,12 +2,10 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
-from runners import FULL, run
+from runners import FULL, ROOT, run
 
-ROOT = Path(__file__).resolve().parents[2]
 slow = pytest.mark.skipif(not FULL, reason="needs DUNLIN_TEST_FULL=1")
 
 

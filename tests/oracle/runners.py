@@ -1,4 +1,4 @@
-"""The programs that the tests of whole models run: dunlin, its model probe, and Debian's llama.cpp."""
+"""The programs that the tests run, and what they take and give: dunlin, its model probe, and Debian's llama.cpp."""
 
 import json
 import os
@@ -9,21 +9,23 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-ARGUMENT, FORMAT, UNSUPPORTED, IO = 1, 3, 4, 5  # dunlin_status
+ROOT = HERE.parents[1]
+ARGUMENT, FORMAT, UNSUPPORTED, IO, MEMORY, GPU = 1, 3, 4, 5, 6, 7  # dunlin_status
 TIERS = ("matrix", "subgroup", "baseline")
+CHUNKS = (None, 13, 1)  # the default, steps that end within a tile, and decode
 KV_TYPES = ("f16", "q8_0", "q4_0", "int8", "turbo4")
 GGML_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8}
 FULL = os.environ.get("DUNLIN_TEST_FULL") == "1"
 
 
-def _attempt(*command, **options):
+def attempt(*command, **options):
     return subprocess.run(
         [str(word) for word in command], check=False, capture_output=True, errors="replace", **options
     )
 
 
 def run(*command, **options):
-    done = _attempt(*command, **options)
+    done = attempt(*command, **options)
     assert done.returncode == 0, done.stderr[-3000:]
     return done
 
@@ -55,7 +57,7 @@ class Probe:
         return Path(done.stdout.rstrip("\n")), [(int(have), int(total), file) for have, total, file in reports]
 
     def refuses(self, *arguments, status, says):
-        done = _attempt(self.program, *arguments, env=self.env)
+        done = attempt(self.program, *arguments, env=self.env)
         lines = [line for line in done.stderr.splitlines() if not line.startswith("progress ")]
         assert done.returncode == 1 and len(lines) == 1, done.stderr
         assert lines[0].startswith(f"error {status}: ") and says in lines[0], lines[0]
@@ -84,7 +86,7 @@ class LlamaCpp:
         self.prefix, source = prefix, HERE / "llama_logits.c"
         self.program = prefix / source.stem
         if not self.program.exists():
-            run(HERE.parents[1] / "tools" / "setup-deps.sh", prefix, "llama.cpp-tools", "libllama-dev", "libc6-dev")
+            run(ROOT / "tools/setup-deps.sh", prefix, "llama.cpp-tools", "libllama-dev", "libc6-dev")
         self.libraries = libraries = (prefix / "usr/lib/lib").resolve()
         if not self.program.exists() or self.program.stat().st_mtime < source.stat().st_mtime:
             search = [f"--sysroot={prefix}", f"-B{libraries}", f"-L{libraries}", f"-Wl,-rpath-link,{libraries}"]

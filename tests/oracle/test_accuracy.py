@@ -13,9 +13,9 @@ import pytest
 import torch
 import transformers
 from measures import mean_kl, perplexity
-from runners import FULL, HERE, KV_TYPES, TIERS, dunlin_logits, run
+from runners import FULL, HERE, KV_TYPES, ROOT, TIERS, dunlin_logits, run
 
-CACHE = HERE.parents[1] / ".deps" / "models"
+CACHE = ROOT / ".deps/models"
 LENGTH, SLOW_LENGTH = (None, None) if FULL else (64, 16)  # tokens; lavapipe is slow on matrices and in decode
 WAYS = {tier: ("--tier", tier) for tier in TIERS} | {"decode": ("--chunk", 1)}
 SAMPLE = [("Q4_0", "subgroup"), ("Q4_0", "matrix"), ("Q4_K_M", "baseline"), ("Q4_K_M", "decode")]

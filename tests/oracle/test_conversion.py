@@ -12,8 +12,8 @@ import models
 import numpy as np
 import pytest
 import safetensors.torch
+from file_kit import edit_json
 from test_descriptions import check_settings
-from test_files import edit_json
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,6 @@ No GPU is used. test_families.py checks what the other families' tensors compute
 """
 
 import json
-import math
-import struct
 
 import conversion
 import gguf
@@ -15,8 +13,8 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from file_kit import edit_json, edit_weights, folder_of, make, shapes_of, write_holes
 from runners import FORMAT, UNSUPPORTED
-from test_files import edit_json, edit_weights, folder_of, make
 
 # ---- Tensors ----
 
@@ -137,13 +135,8 @@ def hollow(folder, settings, rename=lambda key: key, more=()):
     auto = transformers.AutoModelForImageTextToText if "text_config" in settings else transformers.AutoModelForCausalLM
     with torch.device("meta"):
         model = auto.from_config(config)
-    header, at = {}, 0
-    for key, shape in [*((rename(key), weight.shape) for key, weight in conversion.weights(model)), *more]:
-        header[key] = {"dtype": "BF16", "shape": shape, "data_offsets": [at, at := at + 2 * math.prod(shape)]}
-    with (folder / "model.safetensors").open("wb") as file:
-        text = json.dumps(header).encode()
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(file.tell() + at)
+    shapes = {rename(key): shape for key, shape in shapes_of(model).items()}
+    write_holes(folder / "model.safetensors", shapes | dict(more))
     return model
 
 

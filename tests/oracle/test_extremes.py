@@ -4,14 +4,13 @@ Rounding to codes, clamping and saturating could each hide a NaN.
 """
 
 import math
-import subprocess
 
 import gguf
 import models
 import numpy as np
 import pytest
 from measures import relative_rms
-from runners import FULL, TIERS, dunlin_logits
+from runners import FULL, TIERS, attempt, dunlin_logits
 from server_kit import Server, assert_error, byte_tokenizer
 
 SIZES = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -24,7 +23,7 @@ def small():
 
 def refusal(build, path, *options):
     command = [build / "dunlin", "run", path, "--ids", ",".join("5" * 9), "-n", 4, "--context", 64, *options]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, timeout=600)
+    done = attempt(*command, timeout=600)
     assert done.returncode == 1 and not done.stdout.strip(), done.stdout + done.stderr
     return done.stderr
 

@@ -14,18 +14,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from file_kit import make
 from huggingface_hub import snapshot_download
-from measures import relative_rms
-from runners import FULL, HERE, TIERS, dunlin_logits, run
-from test_files import make
-from test_models import CHUNKS, F16_BOUND, INT8_BOUND, LENGTH, error
+from measures import F16_BOUND, INT8_BOUND, relative_rms, worst_error
+from models import LENGTH
+from runners import CHUNKS, FULL, HERE, TIERS, dunlin_logits, run
 
 NAMES = [*models.FAMILIES, *models.FOLDER_FAMILIES]
-
-
-@pytest.fixture(autouse=True)
-def quick_compiles(monkeypatch):
-    monkeypatch.setenv("GALLIVM_PERF", "nopt")  # compiling is what these tests cost on lavapipe
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 
 def ways(cases, chosen=()):
@@ -158,7 +154,7 @@ def in_f32(folder):
 def test_real_checkpoints(build, name):
     folder = snapshot_download(name, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"])
     ids = transformers.AutoTokenizer.from_pretrained(folder)((HERE / "accuracy.txt").read_text())["input_ids"][:32]
-    worst = error(dunlin_logits(build, folder, ids, "--tier", "subgroup"), models.logits(in_f32(folder), ids))
+    worst = worst_error(dunlin_logits(build, folder, ids, "--tier", "subgroup"), models.logits(in_f32(folder), ids))
     print(f"error {worst:.5f}")
     assert worst < F16_BOUND
 
@@ -181,7 +177,7 @@ def test_llama_cpp_reads_the_gguf_files_as_transformers_does(llama_cpp, tmp_path
     path, reference = models.write(make(name), "gguf-split", tmp_path)
     reference = as_llama_cpp_runs(name, reference)
     ids = models.token_ids(reference, LENGTH)
-    assert error(llama_cpp.logits(path, ids), models.logits(reference, ids)) < F16_BOUND
+    assert worst_error(llama_cpp.logits(path, ids), models.logits(reference, ids)) < F16_BOUND
 
 
 @pytest.mark.parametrize("name", NAMES if FULL else ["qwen3.5-moe", "gpt-oss", "gemma4-31b"])
@@ -192,5 +188,5 @@ def test_a_mistake_would_show(name):
     for key, weight in conversion.weights(model):
         kept = weight.data
         weight.data = kept.flip(0) if len(kept) > 1 else -kept
-        assert error(models.logits(model, ids), expected) > 2 * F16_BOUND, key
+        assert worst_error(models.logits(model, ids), expected) > 2 * F16_BOUND, key
         weight.data = kept

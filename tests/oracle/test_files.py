@@ -1,6 +1,5 @@
 """Model files open, or give a message that names what is wrong with them. No GPU is used."""
 
-import functools
 import json
 import os
 import shutil
@@ -10,31 +9,10 @@ import gguf
 import models
 import numpy as np
 import pytest
-import safetensors.torch
 import torch
 import transformers
+from file_kit import HTML, POINTER, edit_json, edit_weights, folder_of, make
 from runners import ARGUMENT, FORMAT, IO, UNSUPPORTED
-
-HTML = b"\n<!DOCTYPE html>\n<html><body>Sign in to continue</body></html>\n"
-POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 123456\n"
-
-make = functools.cache(models.make)
-
-
-def folder_of(name, path, **options):
-    models.write_safetensors(make(name), path, **options)
-    return path
-
-
-def edit_json(path, changes, drop=()):
-    settings = json.loads(path.read_text()) | changes
-    path.write_text(json.dumps({key: value for key, value in settings.items() if key not in drop}))
-
-
-def edit_weights(folder, changes):
-    """None removes a tensor."""
-    tensors = safetensors.torch.load((folder / "model.safetensors").read_bytes()) | changes
-    safetensors.torch.save_file({k: v for k, v in tensors.items() if v is not None}, folder / "model.safetensors")
 
 
 def copy_tokenizer(real_model, folder):

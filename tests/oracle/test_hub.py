@@ -12,10 +12,10 @@ import huggingface_hub
 import models
 import pytest
 from conftest import REAL_MODEL
+from file_kit import HTML, POINTER
 from mock_hub import REPO, MockHub
 from runners import ARGUMENT, FORMAT, IO, UNSUPPORTED, Probe
 from server_kit import until
-from test_files import HTML, POINTER
 
 NAME = f"hf:{REPO}"
 WEIGHTS = "model.safetensors"

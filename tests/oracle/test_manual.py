@@ -13,8 +13,8 @@ import sys
 import textwrap
 
 import pytest
-from package_kit import ROOT, install, make, node, npm_project
-from runners import FULL, run
+from package_kit import install, make, node, npm_project
+from runners import FULL, ROOT, run
 from server_kit import Server
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -128,9 +128,8 @@ def prefix(build, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def cheap_shaders(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv(
-        "XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache")
-    )  # and `tune` misleads no other test
+    # A cache of their own, so that `tune` misleads no other test.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     if not FULL:
         monkeypatch.setenv("GALLIVM_PERF", "nopt")
 

@@ -1,13 +1,9 @@
 """A load streams the weights, so the host's memory does not grow with the model."""
 
-import itertools
-import json
 import re
-import struct
 import sys
 
-import models
-import torch
+from file_kit import outline, shapes_of, write_holes
 from runners import run
 
 LIMIT = 256  # MB
@@ -17,26 +13,11 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)"""
 
 
-def write_zeros(folder, vocabulary):
-    """A BF16 model as a sparse file, which takes neither time nor room."""
-    with torch.device("meta"):
-        model = models.make("llama-wide", vocab_size=vocabulary, tie_word_embeddings=True, num_hidden_layers=1)
-    model.config.save_pretrained(folder)
-    weights = dict(model.named_parameters())
-    ends = list(itertools.accumulate((2 * weight.numel() for weight in weights.values()), initial=0))
-    entries = {
-        name: {"dtype": "BF16", "shape": list(weight.shape), "data_offsets": ends[i : i + 2]}
-        for i, (name, weight) in enumerate(weights.items())
-    }
-    header = json.dumps(entries).encode()
-    with open(folder / "model.safetensors", "wb") as file:
-        file.write(struct.pack("<Q", len(header)) + header)
-        file.truncate(file.tell() + ends[-1])
-
-
 def megabytes(build, folder, vocabulary):
     """The peak of resident memory, and how much of that is the weights' buffers on a GPU that the CPU emulates."""
-    write_zeros(folder, vocabulary)
+    model = outline("llama-wide", vocab_size=vocabulary, tie_word_embeddings=True, num_hidden_layers=1)
+    model.config.save_pretrained(folder)
+    write_holes(folder / "model.safetensors", shapes_of(model))
     options = [folder, "--tier", "baseline", "--context", 64]
     info = run(build / "dunlin", "info", *options).stdout
     emulated = re.search(r"kind +(\w+)", info)[1] == "software"

@@ -10,23 +10,14 @@ import random
 
 import models
 import pytest
-from measures import relative_rms
-from runners import FULL, KV_TYPES, TIERS, dunlin_logits
+from measures import F16_BOUND, INT8_BOUND, relative_rms, worst_error
+from models import LENGTH
+from runners import CHUNKS, FULL, KV_TYPES, TIERS, dunlin_logits
 
-# Bounds on the error of the worst position, as a share of the spread of its logits. Rounding to f16 costs 0.02% and
-# rounding to int8 in blocks of 32 costs 0.5%, at each of some twenty operands; softmax amplifies a few of them.
-F16_BOUND, INT8_BOUND = 0.005, 0.06
-
-LENGTH = 75  # past a page of the cache, and past LongRoPE's switch
 NARROW = [name for name in models.CONFIGS if not name.endswith("wide")]
 WIDE = [name for name in models.CONFIGS if name.endswith("wide")]
 FLOAT_FORMS = (("f32", "bf16-sharded"), ("gguf-floats", "gguf-split"))
 MIXED_FORMS = ("gguf-mixed", "gguf-mixed-split", "gguf-mixed-small")
-CHUNKS = (None, 13, 1)
-
-
-def error(actual, expected):
-    return relative_rms(expected, actual).max()
 
 
 def cases(*groups, chunks=CHUNKS):
@@ -59,7 +50,7 @@ def stored(tmp_path_factory):
 
 def check(build, path, reference, length, options, bound):
     ids = models.token_ids(reference, length)
-    worst = error(dunlin_logits(build, path, ids, *options), models.logits(reference, ids))
+    worst = worst_error(dunlin_logits(build, path, ids, *options), models.logits(reference, ids))
     print(f"error {worst:.5f}")
     assert worst < bound
 
@@ -159,7 +150,7 @@ def test_one_token(build, stored):
 def test_llama_cpp_reads_the_gguf_files_as_transformers_does(llama_cpp, stored, name, form, changes):
     path, reference = stored(name, form, **changes)
     ids = models.token_ids(reference, LENGTH)
-    worst = error(llama_cpp.logits(path, ids), models.logits(reference, ids))
+    worst = worst_error(llama_cpp.logits(path, ids), models.logits(reference, ids))
     print(f"error {worst:.5f}")
     assert worst < (INT8_BOUND if form in MIXED_FORMS else F16_BOUND)
 
@@ -171,9 +162,9 @@ def test_a_mistake_would_show(name):
     expected = models.logits(model, ids)
     plain = {"rope_type": "default", "rope_theta": 10000.0}
     for change in ({"rope_parameters": plain}, {"rms_norm_eps": 1e-6}):
-        assert error(models.logits(models.make(name, **change), ids), expected) > 10 * F16_BOUND
+        assert worst_error(models.logits(models.make(name, **change), ids), expected) > 10 * F16_BOUND
     for key, weight in model.named_parameters():
         if weight.ndim == 1:
             weight.data = weight.flip(0)
-            assert error(models.logits(model, ids), expected) > 2 * F16_BOUND, key
+            assert worst_error(models.logits(model, ids), expected) > 2 * F16_BOUND, key
             weight.data = weight.flip(0)

@@ -9,14 +9,16 @@ import models
 import numpy as np
 import pytest
 import transformers
-from measures import mean_kl, relative_rms
+from file_kit import POINTER
+from measures import F16_BOUND, INT8_BOUND, mean_kl, relative_rms
 from mock_hub import REPO, MockHub
+from models import LENGTH
 from runners import ARGUMENT, FORMAT, FULL, IO, TIERS, UNSUPPORTED, Probe, dunlin_logits, run
-from test_files import POINTER
-from test_models import F16_BOUND, INT8_BOUND, LENGTH
 
 import onnx
 from onnx import helper, numpy_helper
+
+pytestmark = pytest.mark.usefixtures("quick_compiles")
 
 TABLES = {"op_types_to_quantize": "MatMul/Gather"}
 YARN = {"rope_type": "yarn", "factor": 2.0, "beta_fast": 32, "beta_slow": 1, "original_max_position_embeddings": 256}
@@ -40,11 +42,6 @@ EXPORTS = {
     "floats": ("llama-biased", {"tie_word_embeddings": True}, {"precision": "fp32"}),
     "last-token": ("llama3", {}, {"prune_lm_head": "true"}),
 }
-
-
-@pytest.fixture(autouse=True)
-def quick_compiler(monkeypatch):
-    monkeypatch.setenv("GALLIVM_PERF", "nopt")  # compiling is what these tests cost on lavapipe
 
 
 @pytest.fixture(scope="module")

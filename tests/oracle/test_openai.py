@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import jsonschema
 import models
@@ -14,9 +13,10 @@ import pydantic
 import pytest
 import torch
 import transformers
+from runners import HERE, ROOT
+from schema_kit import record
 from server_kit import HELLO, Server, Tiny, assert_error, until
 
-HERE = Path(__file__).resolve().parent
 CONTEXT = 2048
 OPENAI_JS = "7.83.0"
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of completions
@@ -200,10 +200,6 @@ def test_an_embedding_model_saved_without_a_head(build, tiny, tmp_path):
 
 
 # ---- Schemas and forced calls ----
-
-
-def record(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 SHORT = {"type": "string", "maxLength": 4}
@@ -442,7 +438,7 @@ def test_the_python_client_on_the_real_model(real, real_model):
 
 
 def test_the_javascript_client_on_the_real_model(real):
-    folder = HERE.parents[1] / ".deps" / f"openai-{OPENAI_JS}"
+    folder = ROOT / ".deps" / f"openai-{OPENAI_JS}"
     if not (folder / "node_modules/openai").exists():
         options = ["--prefix", folder, "--no-save", "--ignore-scripts", "--no-audit", "--no-fund"]
         subprocess.run(["npm", "install", *options, f"openai@{OPENAI_JS}"], check=True)

@@ -12,20 +12,13 @@ from caps import capped
 from jsonschema import Draft202012Validator as Validator
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from runners import FULL
+from schema_kit import INTEGER, SCHEMAS, STRING, listed, random_schema, record
 from server_kit import CHATML, HELLO, byte_tokenizer
-from test_schemas import INTEGER, SCHEMAS, STRING, listed, random_schema, record
 
 MARKERS = ["[TOOL_CALLS]", "[ARGS]", "[THINK]", "[/THINK]", "<|python_tag|>", "<|tool_call|>", "<|/tool_call|>"]
-MARKERS += [
-    "<|tool_call>",
-    "<tool_call|>",
-    '<|"|>',
-    "<|channel>",
-    "<channel|>",
-    "<|turn>",
-    "<turn|>",
-    "<tool_response|>",
-]
+MARKERS += ["<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>"]
+MARKERS += ["<|turn>", "<turn|>", "<tool_response|>"]
 MARKERS += ["<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|return|>", "<|call|>"]
 MARKERS += ["<|tool_call_start|>", "<|tool_call_end|>", "<|tool_response>", "</think>"]
 # Ordinary tokens, with which a random reply can spell what ends a string.
@@ -284,7 +277,7 @@ def test_any_call_that_the_masks_allow_validates(ask, read, name):
 @pytest.mark.parametrize("name", list(NOTATIONS)[:3])
 def test_random_parameters_are_enforced_or_refused(ask, read, name):
     rng = random.Random(int(os.environ.get("DUNLIN_TEST_SEED", "1")))
-    count = 6000 if os.environ.get("DUNLIN_TEST_FULL") == "1" else 300
+    count = 6000 if FULL else 300
     more = {"type": "object", "$defs": {"shared": {"anyOf": [STRING, listed({"$ref": "#/$defs/shared"})]}}}
     makers = [lambda: {"allOf": [random_schema(rng, 2)]}, lambda: record(a=random_schema(rng, 1))]
     schemas = [makers[i % 2]() | more for i in range(count)]

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from operator_cases import Cases
-from operators_kit import ARGUMENT, GPU, MEMORY, UNSUPPORTED, Case, Device, Refusal, assert_close, described, unbound
-from runners import run
+from operators_kit import Case, Device, Refusal, assert_close, described, unbound
+from runners import ARGUMENT, GPU, MEMORY, UNSUPPORTED, run
 
 F32, F16 = np.float32, np.float16
 FIRST, SECOND, THIRD = -1, -2, -3  # DUNLIN_LENGTH

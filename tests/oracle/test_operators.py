@@ -9,7 +9,8 @@ import zlib
 import numpy as np
 import pytest
 from operator_cases import SEEDED, Cases
-from operators_kit import BOUNDS, FULL, INT8_BOUND, public_cases
+from operators_kit import BOUNDS, INT8_BOUND, public_cases
+from runners import FULL
 
 F32, F16 = np.float32, np.float16
 PATHS = [("auto", "checked"), ("subgroup", "fast"), ("baseline", "checked"), ("auto", "borrowed"), ("auto", "fast")]

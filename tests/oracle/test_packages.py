@@ -9,8 +9,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from package_kit import ROOT, install, make, node, npm_project, slow
-from runners import run
+from package_kit import install, make, node, npm_project, slow
+from runners import ROOT, attempt, run
 
 QUESTION, ANSWER = "What is the capital of France?", "The capital of France is Paris.\n"
 
@@ -200,9 +200,7 @@ def bare_root(build, tmp_path_factory):
 
 def run_within(root, *words, **variables):
     command = ["unshare", "--map-root-user", f"--root={root}", "/mes outils: é/bin/dunlin", *words]
-    return subprocess.run(
-        command, env={"PATH": os.environ["PATH"]} | variables, capture_output=True, text=True, check=False
-    )
+    return attempt(*command, env={"PATH": os.environ["PATH"]} | variables)
 
 
 def test_the_archive_needs_only_a_driver(bare_root, real_model):

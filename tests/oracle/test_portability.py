@@ -7,18 +7,15 @@ import collections
 import random
 import re
 import shutil
-import subprocess
 import zlib
-from pathlib import Path
 
 import models
 import numpy as np
 import pytest
 from operator_cases import SEEDED, Cases
-from operators_kit import FULL, unbound
-from runners import run
+from operators_kit import unbound
+from runners import FULL, ROOT, attempt, run
 
-ROOT = Path(__file__).resolve().parents[2]
 NAGA_VERSION = "30.0.1"
 TIERS = ("baseline", "subgroup")
 SAMPLE = 4  # of each kernel
@@ -52,7 +49,7 @@ def translate(naga, texts, folder):
             source.write_text(shader.replace("enable subgroups;", ""))
             outputs = source.with_suffix(".metal"), source.with_suffix(".hlsl")
             command = [naga, "--metal-version", "2.3", "--shader-model", "60", source, *outputs]
-            done = subprocess.run(command, check=False, capture_output=True, text=True)
+            done = attempt(*command)
             if (
                 done.returncode
                 or "kernel void" not in outputs[0].read_text()
@@ -102,5 +99,5 @@ def test_dump_shaders(build, naga, tmp_path):
     assert any("FORMAT=q4_0" in file.read_text().split("\n")[0] for file in files)
     run(naga, "--bulk-validate", *files)
 
-    done = subprocess.run([*command, model / "shaders"], check=False, capture_output=True, text=True)
+    done = attempt(*command, model / "shaders")
     assert done.returncode == 1 and f"cannot write shaders into {model}/shaders" in done.stderr

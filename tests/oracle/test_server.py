@@ -12,9 +12,9 @@ from pathlib import Path
 
 import openai
 import pytest
+from runners import ROOT, attempt
 from server_kit import ENDLESS, HELLO, Server, Tiny, assert_error, request, until
 
-ROOT = Path(__file__).resolve().parents[2]
 SHORT = {"prompt": "a", "max_tokens": 2}
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of completions
 
@@ -126,9 +126,7 @@ def test_a_key_is_asked_for_and_nothing_is_logged(build, tiny):
 
 def test_what_it_will_not_listen_on(build, server):
     def refusal(*options):
-        done = subprocess.run(
-            [build / "dunlin", "serve", "no model", *options], capture_output=True, text=True, check=False
-        )
+        done = attempt(build / "dunlin", "serve", "no model", *options)
         assert done.returncode == 1
         return done.stderr
 

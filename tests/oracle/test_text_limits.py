@@ -2,19 +2,16 @@
 
 import itertools
 import json
-import os
 import random
 import re
 import string
-from pathlib import Path
 
 import pytest
 from caps import capped
 from chat_kit import HELLO, case
-from test_tokenizer_errors import JSON, assert_fails, model, splits
-from tokenizer_kit import FORMAT, UNSUPPORTED, probe, save_json
+from runners import FORMAT, FULL, ROOT, UNSUPPORTED
+from tokenizer_kit import SMALLEST, assert_fails, probe, save_json, with_model, with_splits
 
-FULL = os.environ.get("DUNLIN_TEST_FULL") == "1"
 BODY = 8 << 20  # the server's default limit
 
 
@@ -25,8 +22,8 @@ def words(count):
 
 
 def vocabulary(tokens, merges):
-    changes = model(vocab={token: i for i, token in enumerate(tokens)}, merges=merges)
-    return JSON | changes | {"added_tokens": [], "post_processor": None}
+    changes = with_model(vocab={token: i for i, token in enumerate(tokens)}, merges=merges)
+    return SMALLEST | changes | {"added_tokens": [], "post_processor": None}
 
 
 # ---- Tokenizers ----
@@ -51,7 +48,7 @@ def test_ten_times_the_usual_vocabulary_and_prompt(build, tmp_path):
     ],
 )
 def test_patterns_that_would_take_more_than_linear_time(build, tmp_path, pattern, cause):
-    [result] = probe(build, save_json(tmp_path, JSON | splits(pattern))).encode(["a" * 1_000_000])
+    [result] = probe(build, save_json(tmp_path, SMALLEST | with_splits(pattern))).encode(["a" * 1_000_000])
     assert_fails(result, UNSUPPORTED, cause)
 
 
@@ -77,7 +74,7 @@ def test_tokens_and_merges_made_to_collide(build, tmp_path):
 
 def test_long_added_tokens_that_almost_match(build, tmp_path):
     added = [{"id": 3, "content": "a" * 4095 + "b"}, {"id": 4, "content": "<x>", "lstrip": True, "rstrip": True}]
-    dunlin = probe(build, save_json(tmp_path, JSON | {"added_tokens": added, "post_processor": None}))
+    dunlin = probe(build, save_json(tmp_path, SMALLEST | {"added_tokens": added, "post_processor": None}))
     assert dunlin.encode(["a" * 16384 + "b", (" " * 1000 + "<x>") * 1000]) == [[0] * 12289 + [3], [4] * 1000]
 
 
@@ -85,7 +82,7 @@ def test_long_added_tokens_that_almost_match(build, tmp_path):
 
 
 def builtins(kind):
-    manual = (Path(__file__).parents[2] / "docs/chat-templates.md").read_text()
+    manual = (ROOT / "docs/chat-templates.md").read_text()
     return re.findall(r"`(\w+)`", re.search(rf"^\| {kind} \|.*", manual, re.MULTILINE)[0])
 
 

@@ -1,7 +1,6 @@
 """Real vocabularies give the published ids."""
 
 import base64
-import os
 import subprocess
 import sys
 import tarfile
@@ -10,10 +9,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from runners import FULL
 from tokenizer_kit import gguf_keys, probe, reference, save_gguf, seeded_texts
 from tokenizers import Tokenizer
 
-FULL = pytest.mark.skipif(os.environ.get("DUNLIN_TEST_FULL") != "1", reason="a large download")
+large_download = pytest.mark.skipif(not FULL, reason="a large download")
 
 
 def published(folder, name):
@@ -56,7 +56,7 @@ def download(cache, package, form):
     return next(folder.iterdir())
 
 
-@FULL
+@large_download
 @pytest.mark.parametrize("name", ["gemma-4", "qwen35", "refact"])
 def test_published_gguf_from_the_sources_of_llama_cpp(build, cache, tmp_path, name):
     stem = f"ggml-vocab-{name}"
@@ -115,7 +115,7 @@ def test_real_model(build, real_model, tmp_path):
         assert dunlin.describe()["ends"] == ["<|endoftext|>", "<|im_end|>"]
 
 
-@FULL
+@large_download
 @pytest.mark.parametrize(
     ("repository", "pre"), [("HuggingFaceTB/SmolLM3-3B", "smaug-bpe"), ("ibm-granite/granite-4.0-350m", "dbrx")]
 )

@@ -1,7 +1,6 @@
 """What the uploader puts on the GPU, against the `gguf` package's dequantization and numpy's views."""
 
 import json
-import os
 import subprocess
 from types import SimpleNamespace
 
@@ -10,9 +9,8 @@ import models
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Type
-from measures import relative_rms
+from measures import F16_BOUND, relative_rms
 from runners import dunlin_logits
-from test_models import F16_BOUND
 
 # Where a block has f16 factors.
 FACTORS = {"Q4_0": [0], "Q4_1": [0, 2], "Q5_0": [0], "Q5_1": [0, 2], "Q8_0": [0], "Q2_K": [80, 82], "Q3_K": [108]}
@@ -25,7 +23,7 @@ def random():
 
 
 @pytest.fixture
-def upload(build, tmp_path):
+def upload(build, tmp_path, quick_compiles):
     """Tensors start at byte 1 of their file, so that nothing is aligned."""
 
     def run(data, rows, uploads, **job):
@@ -35,7 +33,6 @@ def upload(build, tmp_path):
             [build / "tests/weights_probe", tmp_path / "file"],
             input=json.dumps(job).encode(),
             capture_output=True,
-            env=os.environ | {"GALLIVM_PERF": "nopt"},
             check=False,
         )
         assert done.returncode == 0, done.stderr.decode()

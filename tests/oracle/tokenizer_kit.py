@@ -11,8 +11,6 @@ import gguf
 from caps import capped
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-ARGUMENT, FORMAT, UNSUPPORTED = 1, 3, 4  # dunlin_status
-
 # ---- Text ----
 
 SAMPLE = (
@@ -160,6 +158,31 @@ def reference(tokenizer, texts, control=False, bos=False):
     return [tokenizer.encode(text, add_special_tokens=bos).ids for text in texts]
 
 
+# ---- The smallest tokenizer.json, and changes to it ----
+
+BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False}
+SMALLEST = {
+    "added_tokens": [{"id": 3, "content": "<s>", "special": True}],
+    "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}]},
+    "pre_tokenizer": BYTE_LEVEL,
+    "post_processor": {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+        "special_tokens": {"<s>": {"tokens": ["<s>"]}},
+    },
+    "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
+}
+
+
+def with_splits(pattern, behavior="Isolated", count=1):
+    step = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
+    return {"pre_tokenizer": {"type": "Sequence", "pretokenizers": [step] * count + [BYTE_LEVEL]}}
+
+
+def with_model(**fields):
+    return {"model": SMALLEST["model"] | fields}
+
+
 # ---- Files ----
 
 
@@ -223,3 +246,8 @@ class Probe:
 
 def probe(build, files):
     return Probe(build / "tests" / "tokenizer_probe", files)
+
+
+def assert_fails(result, status, cause):
+    assert result["status"] == status
+    assert cause in result["error"]
