@@ -36,7 +36,9 @@ class Handler(BaseHTTPRequestHandler):
         hub, url = self.server.hub, urlsplit(self.path)
         path, token = unquote(url.path), self.headers.get("Authorization")
         hub.requests.append((self.server is hub.storage, path, token))
-        if self.server is hub.storage and path[1:] in hub.files:
+        if self.server is hub.storage and path.startswith("/detour/"):
+            self.reply(302, headers={"Location": url.path.removeprefix("/detour")})
+        elif self.server is hub.storage and path[1:] in hub.files:
             self.send_file(path[1:])
         elif self.server is hub.front and hub.token and token != f"Bearer {hub.token}":
             self.reply(401)
@@ -65,7 +67,7 @@ class Handler(BaseHTTPRequestHandler):
         about = {"X-Repo-Commit": hub.commit, "X-Linked-ETag": blob_name(file, data), "X-Linked-Size": len(data)}
         if not is_large(file):
             return self.send_file(file, about)
-        self.reply(302, headers=about | {"Location": f"{hub.storage_url}/{quote(file)}"})
+        self.reply(302, headers=about | {"Location": f"{hub.storage_url}{'/detour' * hub.detours}/{quote(file)}"})
 
     def send_file(self, file, headers=None):
         hub = self.server.hub
@@ -89,6 +91,7 @@ class MockHub:
         self.hang_up = threading.Event()  # while it is clear, such a connection stalls instead
         self.hang_up.set()
         self.ranges = True
+        self.detours = 0  # further redirects on the way to a large file
         self.pages_elsewhere = False  # the storage serves the listing's later pages
         self.requests = []  # (to the storage?, path, Authorization)
         self.downloads = []  # (path, first byte)

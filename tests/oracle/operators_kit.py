@@ -100,8 +100,8 @@ class Refusal(Exception):
 
 
 class Device:
-    def __init__(self, build, tier, mode):
-        command = [build / "tests" / "operators_probe", tier, mode]
+    def __init__(self, build, tier, mode, caps=()):
+        command = [*caps, build / "tests" / "operators_probe", tier, mode]
         # To LeakSanitizer, what an unloaded driver kept would look lost.
         environment = os.environ | {"VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1"}
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)

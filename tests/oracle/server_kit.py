@@ -87,9 +87,9 @@ def assert_error(response, status, *words):
 class Server:
     """Use it in a `with`, which also checks that it ends cleanly."""
 
-    def __init__(self, build, model, *options, env=None):
+    def __init__(self, build, model, *options, env=None, caps=()):
         self._log = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
-        command = [build / "dunlin", "serve", model, "--port", "0", "--tier", "subgroup", *map(str, options)]
+        command = [*caps, build / "dunlin", "serve", model, "--port", "0", "--tier", "subgroup", *map(str, options)]
         with open(self._log.name, "a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
         until(lambda: "Serving at" in self.log() or self.process.poll() is not None)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 from conftest import REAL_MODEL
 from file_kit import HTML, POINTER
 from mock_hub import REPO, MockHub
-from runners import ARGUMENT, FORMAT, IO, UNSUPPORTED, Probe
+from runners import ARGUMENT, FORMAT, FULL, IO, UNSUPPORTED, Probe
 from server_kit import until
 
 NAME = f"hf:{REPO}"
@@ -219,6 +220,21 @@ def test_a_full_disk(client, hub, cache, room):
     client.program = program
     assert (client.pull(NAME)[0] / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
     assert hub.downloads[-1] == (WEIGHTS, room if room > 512 else 0)
+
+
+def test_the_most_redirects(client, hub):
+    hub.detours = 10
+    client.refuses(NAME, status=IO, says="(10) redirects")
+    hub.detours = 9
+    assert (client.pull(NAME)[0] / WEIGHTS).read_bytes() == hub.files[WEIGHTS]
+
+
+@pytest.mark.skipif(not FULL, reason="it waits for five minutes")
+@pytest.mark.parametrize("scheme, says", [("https", "after 15"), ("http", "300 seconds")], ids=["handshake", "reply"])
+def test_a_hub_that_never_answers(client, scheme, says):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client.env["HF_ENDPOINT"] = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}"
+        client.refuses(NAME, status=IO, says=says)
 
 
 def test_an_error_page_does_not_cost_what_was_fetched(client, hub):

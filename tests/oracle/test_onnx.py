@@ -9,11 +9,12 @@ import models
 import numpy as np
 import pytest
 import transformers
+from caps import caps
 from file_kit import POINTER
 from measures import F16_BOUND, INT8_BOUND, mean_kl, relative_rms
 from mock_hub import REPO, MockHub
 from models import LENGTH
-from runners import ARGUMENT, FORMAT, FULL, IO, TIERS, UNSUPPORTED, Probe, dunlin_logits, run
+from runners import ARGUMENT, FORMAT, FULL, IO, TIERS, UNSUPPORTED, Probe, attempt, dunlin_logits, run
 
 import onnx
 from onnx import helper, numpy_helper
@@ -128,22 +129,18 @@ def test_the_hub_serves_only_the_export_that_is_named(build, exported, copy_of, 
         assert client.open(f"hf:{REPO}{suffix}")["architecture"] == "qwen2"
         return {name for name, _ in hub.downloads}
 
-    hub, genai, folder = MockHub(), exported("zero-points"), copy_of("zero-points")
-    client = Probe(build, {"HF_ENDPOINT": hub.url + "/", "HOME": str(tmp_path)})
-    try:
+    genai, folder = exported("zero-points"), copy_of("zero-points")
+    with MockHub() as hub:
+        client = Probe(build, {"HF_ENDPOINT": hub.url + "/", "HOME": str(tmp_path)})
         hub.files = files(genai, "gpu/int4/") | {"cpu/int4/model.onnx": b"x", "config.json": b"{}"}
         client.refuses(f"hf:{REPO}", status=ARGUMENT, says="name one of gpu/int4/model, cpu/int4/model")
         assert fetched(":gpu") == set(files(genai, "gpu/int4/"))
 
-        outside = {"save_as_external_data": True, "location": "model_q4f16.onnx_data"}
-        exports.as_transformers_js(folder, genai.parent / "source", "model_q4f16.onnx", **outside)
+        graph = "model_q4f16.onnx"
+        outside = {"save_as_external_data": True, "location": f"{graph}_data"}
+        exports.as_transformers_js(folder, genai.parent / "source", graph, **outside)
         hub.files = files(folder) | {"onnx/model.onnx": b"x", "onnx/model_q4.onnx": b"x"}
-        assert {name for name in fetched("") if "onnx" in name} == {
-            "onnx/model_q4f16.onnx",
-            "onnx/model_q4f16.onnx_data",
-        }
-    finally:
-        hub.close()
+        assert {name for name in fetched("") if "onnx" in name} == {f"onnx/{graph}", f"onnx/{graph}_data"}
 
 
 # ---- Refusals ----
@@ -232,6 +229,16 @@ def test_a_changed_graph_is_refused(copy_of, model_probe, change, status, says):
     change(model.graph)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     model_probe.refuses(folder, status=status, says=says)
+
+
+@pytest.mark.parametrize("outputs, says", [(131072, ""), (140000, "140000 rows of 32 columns is too large")])
+def test_the_most_outputs_of_a_float_product(build, tmp_path, outputs, says):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "num_hidden_layers": 1}
+    source = exports.save(models.make("mistral", vocab_size=outputs, **sizes), tmp_path / "source")
+    done = attempt(
+        *caps(10, 512), build / "dunlin", "info", exports.export(source, tmp_path / "export", precision="fp32")
+    )
+    assert done.returncode == bool(says) and says in done.stderr, done.stderr
 
 
 def test_bad_files_are_refused(copy_of, model_probe):

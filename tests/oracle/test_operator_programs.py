@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from caps import caps
 from operator_cases import Cases
 from operators_kit import Case, Device, Refusal, assert_close, described, unbound
 from runners import ARGUMENT, GPU, MEMORY, UNSUPPORTED, run
@@ -172,8 +173,26 @@ def test_nodes_share_scratch_and_a_yes_holds(devices):
     # What would fail at some length is refused beforehand.
     status, message = refusal(device, "query", nodes=[node], lengths=[512, 1 << 20])
     assert status == MEMORY and "past_key needs a binding of 268435456 bytes" in message
-    status, message = refusal(device, "query", nodes=[node], lengths=[70000, 70000])
-    assert status == UNSUPPORTED and "65535 tokens" in message
+
+
+def test_nodes_at_each_limit_and_past_it(build):
+    def attention(head_size, tokens):
+        node = unbound(Cases(5, F16).multi_head(head_size, 2, 3))
+        return {"nodes": [varying(node, inputs={0: {1: FIRST}}, outputs={0: {1: FIRST}})], "lengths": [tokens]}
+
+    def product(columns):
+        return {"nodes": [unbound(Cases(5, F16).matmul((1,), columns, 1, 4, 16))]}
+
+    device = Device(build, "baseline", "checked", caps(10, 512))
+    for at, past, words in [
+        (attention(512, 1), attention(513, 1), "above 512"),
+        (attention(16, 65535 // 2), attention(16, 65536 // 2), "65535 tokens"),  # in each of two sequences
+        (product(1 << 19), product((1 << 19) + 16), "above 524288"),
+    ]:
+        assert device.number("query", **at) > 0
+        status, message = refusal(device, "query", **past)
+        assert status == UNSUPPORTED and words in message
+    device.close()
 
 
 SOUND = {

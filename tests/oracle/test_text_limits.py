@@ -8,7 +8,7 @@ import string
 
 import pytest
 from caps import capped
-from chat_kit import HELLO, case
+from chat_kit import HELLO, case, ours
 from runners import FORMAT, FULL, ROOT, UNSUPPORTED
 from tokenizer_kit import SMALLEST, assert_fails, probe, save_json, with_model, with_splits
 
@@ -72,6 +72,18 @@ def test_tokens_and_merges_made_to_collide(build, tmp_path):
     assert_fails(probe(build, save_json(tmp_path, data)).describe(), FORMAT, "512 merges collide")
 
 
+def test_the_most_patterns(build, tmp_path):
+    dunlin = probe(build, save_json(tmp_path, SMALLEST | with_splits("b", count=7)))  # ByteLevel has one too
+    assert dunlin.encode(["ab" * 100_000]) == [[0, 1] * 100_000]
+
+
+@pytest.mark.skipif(not FULL, reason="a file of 100 MB")
+def test_too_many_merges(build, tmp_path):
+    files = save_json(tmp_path, SMALLEST)
+    files[0].write_text(json.dumps(SMALLEST | with_model(merges=["a b"] * (1 << 24)), separators=(",", ":")))
+    assert_fails(probe(build, files).describe(), FORMAT, "the most is 16777215")
+
+
 def test_long_added_tokens_that_almost_match(build, tmp_path):
     added = [{"id": 3, "content": "a" * 4095 + "b"}, {"id": 4, "content": "<x>", "lstrip": True, "rstrip": True}]
     dunlin = probe(build, save_json(tmp_path, SMALLEST | {"added_tokens": added, "post_processor": None}))
@@ -84,6 +96,14 @@ def test_long_added_tokens_that_almost_match(build, tmp_path):
 def builtins(kind):
     manual = (ROOT / "docs/chat-templates.md").read_text()
     return re.findall(r"`(\w+)`", re.search(rf"^\| {kind} \|.*", manual, re.MULTILINE)[0])
+
+
+def test_a_template_at_its_limits(build):
+    """test_chat_jinja.py goes past each."""
+    name, depth = "a" * 128, 390
+    code = "{% set NAME = range(100000) %}" + "{% if 1 %}" * depth + "{{ NAME | sum }}" + "{% endif %}" * depth
+    [got] = ours(build, [case(code.replace("NAME", name).rjust(256 << 10, "."))])
+    assert got["text"].lstrip(".") == str(sum(range(100000)))
 
 
 def test_no_operation_escapes_the_meter(build):
@@ -135,12 +155,15 @@ def all_of(count):
 
 
 @pytest.fixture
-def send(build, tmp_path):
-    files = save_json(tmp_path, vocabulary([*map(chr, range(33, 127)), *"ĠĊĉ", "<end>"], []), {"eos_token": "<end>"})
+def letters(tmp_path):
+    return save_json(tmp_path, vocabulary([*map(chr, range(33, 127)), *"ĠĊĉ", "<end>"], []), {"eos_token": "<end>"})
 
+
+@pytest.fixture
+def send(build, letters):
     def run(body, template=CALLS, reply=""):
         cases = [{"template": template, "reply": reply, "seed": 1, "body": json.dumps({"messages": HELLO} | body)}]
-        return capped([build / "tests/reply_probe", *files], json.dumps(cases).encode())[0]
+        return capped([build / "tests/reply_probe", *letters], json.dumps(cases).encode())[0]
 
     return run
 
@@ -164,6 +187,13 @@ def send(build, tmp_path):
 def test_a_request_at_a_limit_and_past_it(send, make, limit, words):
     assert "error" not in send(make(limit))
     assert words in send(make(limit + 1))["error"]["message"]
+
+
+def test_the_deepest_schema(build, letters):
+    """Only the C API can give it: a request nests less."""
+    lines = "".join('{"items":' * depth + '{"const":1}' + "}" * depth + "\n" for depth in (127, 128))
+    at, past = capped([build / "tests/replies_probe", letters[0].parent, "walk", "1"], lines.encode())
+    assert "text" in at and "nested more than 128 deep" in past["error"]
 
 
 def test_the_largest_bodies(send):

@@ -26,7 +26,7 @@ GGUF = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "token_type
         (with_splits("(a"), UNSUPPORTED, "missing closing parenthesis"),
         (with_splits(r"[\p{L}&&[^a]]"), UNSUPPORTED, "&&"),
         (with_splits(r"\p{N}{1,3}+"), UNSUPPORTED, "{n}+"),
-        (with_splits("a", count=9), UNSUPPORTED, "more than 8 patterns"),
+        (with_splits("a", count=8), UNSUPPORTED, "more than 8 patterns"),
         (with_model(vocab={"a" * 5000: 0}), UNSUPPORTED, "longer than 4096"),
         ({"model": None}, FORMAT, "no model"),
         (with_model(vocab={"a": 0, "b": 0}), FORMAT, 'id 0 is both "a" and "b"'),
