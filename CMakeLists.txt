@@ -55,10 +55,11 @@ function(dunlin_layer name)
 endfunction()
 
 dunlin_layer(base m)
+dunlin_layer(os dn_base ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Windows>:bcrypt> $<$<PLATFORM_ID:Windows>:ws2_32>)
 dunlin_layer(format dn_base dep::yyjson dep::nanopb)
 dunlin_layer(text dn_format dep::pcre2 dep::utf8proc)
 dunlin_layer(chat dn_text)
-dunlin_layer(gpu dn_base dep::dawn)
+dunlin_layer(gpu dn_os dep::dawn)
 dunlin_layer(shader dn_base)
 dunlin_layer(ops dn_gpu dn_shader dn_format)
 dunlin_layer(model dn_ops)
@@ -66,8 +67,9 @@ dunlin_layer(grammar dn_text)
 dunlin_layer(engine dn_model dn_grammar)
 dunlin_layer(api dn_engine dn_chat)
 dunlin_layer(openai dn_api)
-dunlin_layer(check dn_ops)
-dunlin_layer(native dn_openai dn_check dep::curl dep::crypto ${CMAKE_DL_LIBS} $<$<PLATFORM_ID:Windows>:bcrypt>)
+dunlin_layer(wait dn_ops)
+dunlin_layer(check dn_wait)
+dunlin_layer(native dn_openai dn_check dep::curl dep::crypto)
 dunlin_layer(onnx dn_native)
 
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS kernels/*.wgsl)
@@ -82,8 +84,9 @@ add_library(dunlin::dunlin ALIAS dunlin)
 set_target_properties(dunlin PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_include_directories(dunlin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(dunlin PRIVATE dn_native)
-# The symbols of a static dependency stay inside.
-target_link_options(dunlin PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>
+# The symbols of a static dependency stay inside, and the programs' share of src/os stays out.
+target_compile_options(dn_os PRIVATE -ffunction-sections)
+target_link_options(dunlin PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL,--gc-sections>
                     $<$<PLATFORM_ID:Darwin>:LINKER:-exported_symbol,_dunlin_*>)
 
 # What another project's program is linked with, to start on the glibc in the folder `runtime`.
@@ -98,7 +101,6 @@ if(DUNLIN_SYSROOT AND NOT PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(DUNLIN_PROGRAMS)
-  add_subdirectory(app/common)
   add_subdirectory(app/server)
   add_subdirectory(app/cli)
   foreach(example hello many operators)

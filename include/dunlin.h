@@ -60,8 +60,9 @@ typedef struct {
   dunlin_progress progress; // of downloads
 } dunlin_model_options;
 
-// Opens a GGUF file (any part of a split one), a Hugging Face folder, or "hf:owner/name[:QUANT]", which is fetched
-// into the Hugging Face cache first. It reads no weights. A vocabulary-only GGUF opens, for tokenizing.
+// Opens a GGUF file (any part of a split one), a Hugging Face folder, an ONNX export, or "hf:owner/name[:QUANT]",
+// which is fetched into the Hugging Face cache first. It reads no weights. A vocabulary-only GGUF opens, for
+// tokenizing.
 DUNLIN_API dunlin_model *dunlin_model_open(const char *name, const dunlin_model_options *options, dunlin_error *err);
 // Close a model's engines first.
 DUNLIN_API void dunlin_model_close(dunlin_model *model);

@@ -22,7 +22,7 @@ else
 endif
 
 # Every layer but those that wait, call Dawn or serve only native hosts.
-WASM_CORE := $(filter-out src/native/% src/check/% src/onnx/% src/format/onnx/% src/gpu/%,$(shell find src -name '*.c')) src/gpu/caps.c
+WASM_CORE := $(filter-out src/os/% src/native/% src/wait/% src/check/% src/onnx/% src/format/onnx/% src/gpu/%,$(shell find src -name '*.c')) src/gpu/caps.c
 PCRE2_PARTS := auto_possess chkdint compile compile_cgroup compile_class context error extuni find_bracket jit_compile \
   match match_data newline ord2utf script_run string_utils study tables ucd valid_utf xclass
 WASM_LIBRARIES := yyjson/src/yyjson.c utf8proc/utf8proc.c $(PCRE2_PARTS:%=pcre2/src/pcre2_%.c)

@@ -98,7 +98,7 @@ static bool check_inputs(cli *c, const command *cmd) {
 }
 
 static bool parse_arguments(cli *c, const command *cmd, char **words) {
-  for (size_t i = 0; i < COUNT(cmd->defaults) && cmd->defaults[i].option; i++) {
+  for (size_t i = 0; i < DN_COUNT(cmd->defaults) && cmd->defaults[i].option; i++) {
     const char *name = cmd->defaults[i].option;
     if (!set_option(c, find_option(cmd, name), name, cmd->defaults[i].value)) return false;
   }
@@ -127,7 +127,7 @@ static bool generate(cli *c, const char *kind) {
                {"bash", print_bash_completion},
                {"zsh", print_zsh_completion},
                {"fish", print_fish_completion}};
-  for (size_t i = 0; i < COUNT(files); i++)
+  for (size_t i = 0; i < DN_COUNT(files); i++)
     if (strcmp(kind, files[i].kind) == 0) return files[i].print(), true;
   return fail(c, "--generate takes one of man, bash, zsh and fish");
 }

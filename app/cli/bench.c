@@ -38,13 +38,13 @@ static bool run_once(cli *c, bench *b, const test *t, bool profiled, double *rat
   if (!t->decode) make_prompt(c, b, t->prompt);
   dunlin_event event;
   if (profiled && !t->decode && !dunlin_profile_start(c->engine, &c->err)) return false;
-  double start = os_seconds();
+  double start = dn_os_seconds();
   dunlin_request *request = dunlin_generate(c->engine, b->ids, t->prompt, &options, &c->err);
   bool ok = request && dunlin_request_next(request, &event, &c->err);
   if (profiled && t->decode) ok = ok && dunlin_profile_start(c->engine, &c->err);
-  if (t->decode) start = os_seconds();
+  if (t->decode) start = dn_os_seconds();
   for (uint32_t i = 0; ok && i < t->decode; i++) ok = dunlin_request_next(request, &event, &c->err);
-  *rate = (t->decode ? t->decode : t->prompt) / (os_seconds() - start);
+  *rate = (t->decode ? t->decode : t->prompt) / (dn_os_seconds() - start);
   dunlin_request_close(request);
   if (ok && !t->decode && event.cached)
     return fail(c, "%s found %zu prompt tokens in the cache", t->name, event.cached);
@@ -59,10 +59,10 @@ static int ascending(const void *a, const void *b) {
 static bool measure(cli *c, bench *b, test *t) {
   if (t->decode) make_prompt(c, b, t->prompt);           // once: later runs find it in the cache
   if (!run_once(c, b, t, false, b->rates)) return false; // it may wait for kernels to compile, while the GPU idles
-  double start = os_seconds();
+  double start = dn_os_seconds();
   do {
     if (!run_once(c, b, t, false, b->rates)) return false;
-  } while (os_seconds() - start < WARM_UP_SECONDS);
+  } while (dn_os_seconds() - start < WARM_UP_SECONDS);
   uint32_t n = 0;
   do {
     if (!run_once(c, b, t, false, &b->rates[n])) return false;

@@ -17,17 +17,17 @@ static bool open_editor(cli *c, chat *s) {
   return true;
 }
 
-static bool read_piped(cli *c, bytes *line) {
+static bool read_piped(cli *c, dn_buf *line) {
   for (int byte = 0; byte != '\n' && !line->failed && (byte = getchar()) != EOF;)
-    bytes_add(line, &(char){(char)byte}, 1);
+    dn_buf_add(line, &(char){(char)byte}, 1);
   return ferror(stdin) ? fail(c, "cannot read stdin: %s", strerror(errno)) : line->size > 0;
 }
 
 // Reads a line, with its newline. False is the end of the input, or a failure if c->err is set.
-static bool read_line(cli *c, chat *s, bytes *line) {
+static bool read_line(cli *c, chat *s, dn_buf *line) {
   line->size = 0;
-  bytes_add(line, "", 0);
-  os_catch(s->editor ? OS_CATCH_INTERRUPT : OS_CATCH_NOTHING);
+  dn_buf_add(line, "", 0);
+  dn_os_catch(s->editor ? DN_CATCH_INTERRUPT : DN_CATCH_NOTHING);
   bool read = s->editor ? editor_read(s->editor, line) : read_piped(c, line);
   return line->failed ? out_of_memory(c) : read;
 }
@@ -47,19 +47,19 @@ static void keep_messages(chat *s, size_t count) {
 
 // Adds the question and its reply to the conversation. Without a reply, it leaves the conversation as it was.
 static bool take_turn(cli *c, chat *s, const char *question) {
-  bytes reply = {0};
+  dn_buf reply = {0};
   size_t before = s->count;
   c->tokens.count = 0;
-  os_catch(OS_CATCH_INTERRUPT);
+  dn_os_catch(DN_CATCH_INTERRUPT);
   bool ok = add_message(c, s, "user", question) &&
             dunlin_chat_prompt(c->model, s->messages, s->count, &c->tokens, &c->err) && stream_reply(c, &reply) &&
             (!reply.size || add_message(c, s, "assistant", reply.data));
   if (!ok || !reply.size) keep_messages(s, before);
-  free(reply.data);
+  dn_buf_free(&reply);
   return ok;
 }
 
-static bool handle_line(cli *c, chat *s, bytes *input) {
+static bool handle_line(cli *c, chat *s, dn_buf *input) {
   if (!clean_text(c, "the input", input)) return false;
   char *line = input->data;
   line[strcspn(line, "\n")] = 0;
@@ -85,7 +85,7 @@ bool chat_command(cli *c) {
   if (!c->model_info.has_tokenizer) return fail(c, "%s has no tokenizer: use `dunlin run --ids`", c->model_name);
   if (!c->model_info.has_chat_template) return fail(c, "%s has no chat template: use `dunlin run`", c->model_name);
   chat s = {0};
-  bool terminal = os_is_terminal(stdin) && os_is_terminal(stderr);
+  bool terminal = dn_os_is_terminal(stdin) && dn_os_is_terminal(stderr);
   bool ok = open_engine(c, 1, DUNLIN_DEFAULT_CONTEXT) && (!terminal || open_editor(c, &s)) &&
             (!c->system || add_message(c, &s, "system", c->system)) && converse(c, &s);
   keep_messages(&s, 0);

@@ -3,13 +3,9 @@
 
 #include <stdio.h>
 
-#include "complain.h"
 #include "dunlin.h"
-#include "os.h"
+#include "os/os.h"
 #include "server.h"
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-#define PRINTF(string, first) __attribute__((format(printf, string, first)))
 
 typedef struct {
   uint32_t *values;
@@ -32,7 +28,7 @@ typedef struct cli {
   dunlin_model_info model_info;
   dunlin_engine *engine;
   dunlin_engine_info engine_info;
-  bytes input; // a file, or a line of a chat
+  dn_buf input; // a file, or a line of a chat
   dunlin_tokens tokens;
   unsigned shader_count;
   int shader_errno;
@@ -77,12 +73,12 @@ bool shaders_written(cli *c);
 
 // ---- io.c: errors, output and input ----
 
-#define fail(c, ...) complain(&(c)->err, __VA_ARGS__)
-#define out_of_memory(c) fail(c, "out of host memory")
+#define fail(c, ...) dn_fail(&(c)->err, DUNLIN_ERROR_IO, __VA_ARGS__)
+#define out_of_memory(c) dn_out_of_memory(&(c)->err)
 // Prints c->err, if there is one, and clears it.
 void print_error(cli *c);
 // A line on stderr.
-void note(const char *format, ...) PRINTF(1, 2);
+void note(const char *format, ...) DN_PRINTF(1, 2);
 // Writes text that others made. On a terminal, control characters other than newline and tab are not passed on.
 void write_untrusted(FILE *to, const char *text, size_t size);
 bool flush_output(cli *c);
@@ -94,7 +90,7 @@ bool read_bytes(cli *c, const char *path);
 // The same, through clean_text.
 bool read_text(cli *c, const char *path);
 // Removes a byte order mark and turns CRLF into LF, in place. `name` says what the text is, for the error.
-bool clean_text(cli *c, const char *name, bytes *text);
+bool clean_text(cli *c, const char *name, dn_buf *text);
 
 // ---- editor.c ----
 
@@ -103,7 +99,7 @@ typedef struct editor editor;
 editor *editor_open(void);
 void editor_close(editor *e);
 // Appends a line from the terminal, or nothing if it was discarded. False at the end of the input.
-bool editor_read(editor *e, bytes *line);
+bool editor_read(editor *e, dn_buf *line);
 
 // ---- session.c: the model, the engine and a reply ----
 
@@ -113,4 +109,4 @@ bool take_ids(cli *c);
 // Opens the engine for a job that cannot run in fewer than `needed` tokens of context and has use for `wanted`.
 bool open_engine(cli *c, uint64_t needed, uint64_t wanted);
 // Generates from c->tokens to stdout, and to `copy` unless it is NULL, until the reply ends or is interrupted.
-bool stream_reply(cli *c, bytes *copy);
+bool stream_reply(cli *c, dn_buf *copy);

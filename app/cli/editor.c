@@ -16,10 +16,10 @@ editor *editor_open(void) { return calloc(1, sizeof(editor)); }
 
 void editor_close(editor *e) { free(e); }
 
-bool editor_read(editor *e, bytes *line) {
+bool editor_read(editor *e, dn_buf *line) {
   (void)e;
   (void)fputs(PROMPT, stderr);
-  return os_read_console(line);
+  return dn_os_read_console(line);
 }
 
 #else
@@ -46,7 +46,7 @@ static unsigned char discard_line(EditLine *line, int key) {
 }
 
 editor *editor_open(void) {
-  os_use_utf8_locale(); // libedit drops every letter past ASCII in the "C" locale
+  dn_os_use_utf8_locale(); // libedit drops every letter past ASCII in the "C" locale
   editor *e = malloc(sizeof *e);
   if (e) *e = (editor){el_init("dunlin", stdin, stderr, stderr), history_init()};
   if (!e || !e->line || !e->history) return editor_close(e), NULL;
@@ -69,11 +69,11 @@ void editor_close(editor *e) {
   free(e);
 }
 
-bool editor_read(editor *e, bytes *line) {
+bool editor_read(editor *e, dn_buf *line) {
   const char *typed = el_gets(e->line, &(int){0});
-  if (!typed) return note("%s", ""), os_caught(); // a signal discards the line too
+  if (!typed) return note("%s", ""), dn_os_caught(); // a signal discards the line too
   if (*typed != '\n') history(e->history, &(HistEvent){0}, H_ENTER, typed);
-  bytes_add(line, typed, strlen(typed));
+  dn_put(line, typed);
   return true;
 }
 

@@ -1,11 +1,11 @@
 // dunlin eval: the logits or the perplexity of a text.
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
+#include "os/disk.h"
 
 // ---- Logits ----
 
@@ -20,13 +20,13 @@ static bool write_row(void *user, size_t position, const float *logits) {
   (void)position;
   logits_writer *w = user;
   size_t count = w->c->model_info.vocabulary;
-  if (os_caught()) return fail(w->c, "interrupted");
+  if (dn_os_caught()) return fail(w->c, "interrupted");
   // Every host with WebGPU is little-endian.
   return fwrite(logits, sizeof *logits, count, w->file) == count || cannot_write(w->c);
 }
 
 static bool write_rows(cli *c, const char *path, const char *mode) {
-  logits_writer w = {c, os_open(path, mode)};
+  logits_writer w = {c, dn_os_stream(path, mode)};
   if (!w.file) return cannot_write(c);
   bool ok = dunlin_evaluate(c->engine, c->tokens.ids, c->tokens.count, write_row, &w, &c->err) && !c->err.status;
   return fclose(w.file) == 0 ? ok : ok && cannot_write(c);
@@ -34,18 +34,15 @@ static bool write_rows(cli *c, const char *path, const char *mode) {
 
 // A file gets its name only once it is whole. A pipe or a device is written in place.
 static bool write_logits(cli *c) {
-  if (os_is_special(c->logits)) return write_rows(c, c->logits, "wb");
-  uint64_t unique;
-  if (!os_random(&unique)) return cannot_write(c);
-  char *resolved = os_real_path(c->logits); // so that a symbolic link stays one
+  if (dn_os_is_special(c->logits)) return write_rows(c, c->logits, "wb");
+  char *resolved = dn_os_real_path(c->logits); // so that a symbolic link stays one
   const char *path = resolved ? resolved : c->logits;
-  bytes partial = {0};
-  bytes_printf(&partial, "%s.%08" PRIx32 ".partial", path, (uint32_t)unique);
-  os_catch(OS_CATCH_INTERRUPT);
-  bool ok = (!partial.failed || out_of_memory(c)) && write_rows(c, partial.data, "wbx") &&
-            (os_replace(partial.data, path) || cannot_write(c));
-  if (!ok && !partial.failed) os_remove(partial.data);
-  free(partial.data);
+  dn_buf partial = {0};
+  dn_os_catch(DN_CATCH_INTERRUPT);
+  bool ok = dn_disk_scratch_name(path, &partial, &c->err) && write_rows(c, partial.data, "wbx") &&
+            (dn_os_replace(partial.data, path) || dn_os_fail(&c->err, "write", c->logits));
+  if (!ok && !partial.failed) dn_os_remove(partial.data);
+  dn_buf_free(&partial);
   free(resolved);
   return ok;
 }
@@ -76,16 +73,16 @@ static bool print_perplexity(cli *c, bool bos) {
   uint32_t *ids = c->tokens.ids;
   size_t scored = c->tokens.count - 1, stride = c->engine_info.context - 1, windows = 0;
   scorer s = {.vocabulary = c->model_info.vocabulary};
-  double start = os_seconds();
+  double start = dn_os_seconds();
   for (size_t at = 0; at < scored; at += stride, windows++) {
     if (bos) ids[at] = ids[0];
     s.next = ids + at + 1;
-    s.count = scored - at < stride ? scored - at : stride;
+    s.count = DN_MIN(scored - at, stride);
     if (!dunlin_evaluate(c->engine, ids + at, s.count + 1, score_row, &s, &c->err)) return false;
   }
   if (!isfinite(s.loss)) return fail(c, "the model's logits are not finite");
   note("[perplexity over %zu tokens in %zu window%s; %.1f tokens/s]", scored, windows, windows == 1 ? "" : "s",
-       (double)scored / (os_seconds() - start));
+       (double)scored / (dn_os_seconds() - start));
   printf("%.4f\n", exp(s.loss / (double)scored));
   return true;
 }

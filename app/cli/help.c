@@ -19,7 +19,7 @@ static description describe(const command *cmd, const option *o) {
   (void)snprintf(d.usage, sizeof d.usage, "%s%s%s%s%s", o->name, o->alias ? ", " : "", o->alias ? o->alias : "",
                  o->value_name ? " " : "", o->value_name ? o->value_name : "");
   const char *usual = NULL;
-  for (size_t i = 0; i < COUNT(cmd->defaults) && cmd->defaults[i].option; i++)
+  for (size_t i = 0; i < DN_COUNT(cmd->defaults) && cmd->defaults[i].option; i++)
     if (strcmp(cmd->defaults[i].option, o->name) == 0) usual = cmd->defaults[i].value;
   (void)snprintf(d.meaning, sizeof d.meaning, "%s%s%s%s%s%s", o->help, o->choices ? "; one of: " : "",
                  o->choices ? o->choices : "", usual ? " (default " : "", usual ? usual : "", usual ? ")" : "");

@@ -24,7 +24,7 @@ static double megabytes(uint64_t size) { return (double)size / 1e6; }
 
 static void print_adapters(void) {
   dunlin_adapter_info adapters[32];
-  size_t count = dunlin_adapters(adapters, COUNT(adapters));
+  size_t count = dunlin_adapters(adapters, DN_COUNT(adapters));
   printf("WebGPU: %s\n", dunlin_webgpu_version());
   if (!count) printf("No adapter was found.\n");
   for (size_t i = 0; i < count; i++) {
@@ -52,8 +52,7 @@ static void print_layers(const dunlin_model_info *m) {
 static bool print_model(cli *c) {
   const dunlin_model_info *m = &c->model_info;
   dunlin_engine_options options = c->engine_options;
-  if (!options.context)
-    options.context = m->max_context < DUNLIN_DEFAULT_CONTEXT ? m->max_context : DUNLIN_DEFAULT_CONTEXT;
+  if (!options.context) options.context = DN_MIN(m->max_context, DUNLIN_DEFAULT_CONTEXT);
   dunlin_memory memory;
   if (m->architecture && !dunlin_memory_needed(c->model, &options, &memory, &c->err)) return false;
 

@@ -24,7 +24,7 @@ void note(const char *format, ...) {
 void write_untrusted(FILE *to, const char *text, size_t size) {
   const unsigned char *code = (const unsigned char *)text;
   size_t written = 0;
-  for (size_t i = os_is_terminal(to) ? 0 : size; i < size; i++) {
+  for (size_t i = dn_os_is_terminal(to) ? 0 : size; i < size; i++) {
     bool c0 = (code[i] < ' ' && code[i] != '\n' && code[i] != '\t') || code[i] == 0x7f;
     bool c1 = code[i] == 0xc2 && i + 1 < size && code[i + 1] < 0xa0; // U+0080 to U+009F
     if (!c0 && !c1) continue;
@@ -43,8 +43,8 @@ bool flush_output(cli *c) {
 void show_progress(void *user, const char *what, uint64_t done, uint64_t total) {
   (void)user;
   static double drawn_at;
-  if (!os_is_terminal(stderr) || (done != total && os_seconds() - drawn_at < 0.1)) return;
-  drawn_at = os_seconds();
+  if (!dn_os_is_terminal(stderr) || (done != total && dn_os_seconds() - drawn_at < 0.1)) return;
+  drawn_at = dn_os_seconds();
   (void)fputs("\r\033[K", stderr);
   if (done == total) return;
   static const char full[] = "====================";
@@ -58,11 +58,11 @@ static const char *input_name(const char *path) { return strcmp(path, "-") == 0 
 
 bool read_bytes(cli *c, const char *path) {
   bool named = strcmp(path, "-") != 0;
-  FILE *file = named ? os_open(path, "rb") : stdin;
+  FILE *file = named ? dn_os_stream(path, "rb") : stdin;
   if (!file) return fail(c, "cannot open %s: %s", path, strerror(errno));
   do {
     char block[65536];
-    bytes_add(&c->input, block, fread(block, 1, sizeof block, file));
+    dn_buf_add(&c->input, block, fread(block, 1, sizeof block, file));
   } while (!c->input.failed && !feof(file) && !ferror(file));
   bool ok = !ferror(file) || fail(c, "cannot read %s: %s", input_name(path), strerror(errno));
   if (named) (void)fclose(file);
@@ -71,12 +71,8 @@ bool read_bytes(cli *c, const char *path) {
 
 bool read_text(cli *c, const char *path) { return read_bytes(c, path) && clean_text(c, input_name(path), &c->input); }
 
-bool clean_text(cli *c, const char *name, bytes *text) {
-  char *to = text->data;
-  if (strlen(to) != text->size) return fail(c, "%s is not UTF-8 text: it holds a NUL byte", name);
-  for (const char *from = to + (strncmp(to, "\xef\xbb\xbf", 3) == 0 ? 3 : 0); *from; from++)
-    if (from[0] != '\r' || from[1] != '\n') *to++ = *from;
-  *to = 0;
-  text->size = (size_t)(to - text->data);
+bool clean_text(cli *c, const char *name, dn_buf *text) {
+  if (strlen(text->data) != text->size) return fail(c, "%s is not UTF-8 text: it holds a NUL byte", name);
+  dn_buf_clean_text(text);
   return true;
 }

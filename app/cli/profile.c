@@ -108,7 +108,7 @@ bool finish_profile(cli *c, profile *p, const char *test) {
 bool close_profile(cli *c, profile *p, bool write) {
   bool ok = true;
   if (write && p->trace) {
-    FILE *file = os_open(c->trace, "wb");
+    FILE *file = dn_os_stream(c->trace, "wb");
     ok = file && yyjson_mut_write_fp(file, p->trace, 0, NULL, NULL);
     if ((file && fclose(file) != 0) || !ok) ok = fail(c, "cannot write %s: %s", c->trace, strerror(errno));
   }

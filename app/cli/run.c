@@ -19,6 +19,5 @@ bool run_command(cli *c) {
   // Without -n, a long prompt still leaves room for a long reply.
   uint32_t reply = c->request_options.max_tokens ? c->request_options.max_tokens : DUNLIN_DEFAULT_CONTEXT / 2;
   uint64_t wanted = (uint64_t)c->tokens.count + reply;
-  return open_engine(c, c->tokens.count, wanted > DUNLIN_DEFAULT_CONTEXT ? wanted : DUNLIN_DEFAULT_CONTEXT) &&
-         stream_reply(c, NULL);
+  return open_engine(c, c->tokens.count, DN_MAX(wanted, DUNLIN_DEFAULT_CONTEXT)) && stream_reply(c, NULL);
 }

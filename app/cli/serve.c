@@ -8,8 +8,8 @@
 static void name_model(const char *path, char *name, size_t capacity) {
   char copy[4096];
   (void)snprintf(copy, sizeof copy, "%s", path);
-  for (size_t end = strlen(copy); end > 1 && !*os_file_name(copy);) copy[--end] = 0;
-  (void)snprintf(name, capacity, "%s", os_file_name(copy));
+  for (size_t end = strlen(copy); end > 1 && !*dn_os_file_name(copy);) copy[--end] = 0;
+  (void)snprintf(name, capacity, "%s", dn_os_file_name(copy));
 }
 
 bool serve_command(cli *c) {

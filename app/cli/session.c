@@ -52,8 +52,8 @@ static const char *why_it_ended(dunlin_finish finish) {
   }
 }
 
-bool stream_reply(cli *c, bytes *copy) {
-  double start = os_seconds(), first = start, last = start;
+bool stream_reply(cli *c, dn_buf *copy) {
+  double start = dn_os_seconds(), first = start, last = start;
   dunlin_request *request = dunlin_generate(c->engine, c->tokens.ids, c->tokens.count, &c->request_options, &c->err);
   if (!request) return false;
   dunlin_event event = {0};
@@ -62,7 +62,7 @@ bool stream_reply(cli *c, bytes *copy) {
   size_t count = 0;
   bool ok;
   while ((ok = dunlin_request_next(request, &event, &c->err))) {
-    last = os_seconds();
+    last = dn_os_seconds();
     if (!count++) first = last;
     const char *other = channels_replace(&ch, event.token, event.text);
     bool kept = copy && !other && ch.state != IN_THOUGHT;
@@ -70,8 +70,9 @@ bool stream_reply(cli *c, bytes *copy) {
       write_untrusted(stdout, other ? other : event.text, other ? strlen(other) : event.size);
     else
       printf("%s%" PRIu32, count > 1 ? " " : "", event.token);
-    ok = flush_output(c) && (!kept || bytes_add(copy, event.text, strlen(event.text)) || out_of_memory(c));
-    if (!ok || event.finish || os_caught()) break;
+    if (kept) dn_put(copy, event.text);
+    ok = flush_output(c) && (!kept || !copy->failed || out_of_memory(c));
+    if (!ok || event.finish || dn_os_caught()) break;
   }
   dunlin_request_close(request);
   if (count) printf("\n");

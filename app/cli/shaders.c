@@ -13,7 +13,7 @@ static void write_shader(void *user, const char *file, const char *constants, co
   errno = ENAMETOOLONG;
   if (size > 0 && (size_t)size < sizeof path) {
     for (char *slash = path + size - strlen(file); (slash = strchr(slash, '/'));) *slash = '-';
-    to = os_open(path, "wb");
+    to = dn_os_stream(path, "wb");
   }
   bool written = to && fprintf(to, "// %s\n%s", constants, wgsl) > 0;
   if ((to && fclose(to) != 0) || !written) c->shader_errno = errno;
@@ -22,8 +22,7 @@ static void write_shader(void *user, const char *file, const char *constants, co
 bool start_shader_dump(cli *c, dunlin_engine_options *options) {
   if (!c->shader_folder) return true;
   options->shaders = (dunlin_shader_sink){write_shader, c};
-  if (!os_make_folder(c->shader_folder)) c->shader_errno = errno;
-  return shaders_written(c);
+  return dn_os_make_folder(c->shader_folder) || dn_os_fail(&c->err, "write shaders into", c->shader_folder);
 }
 
 bool shaders_written(cli *c) {

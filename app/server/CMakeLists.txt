@@ -10,4 +10,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(dn_server STATIC ${sources} page.c)
 target_compile_definitions(dn_server PRIVATE _XOPEN_SOURCE=700) # strdup and threads
 target_include_directories(dn_server PUBLIC .)
-target_link_libraries(dn_server PUBLIC dn_app PRIVATE dep::microhttpd dep::yyjson Threads::Threads)
+target_link_libraries(dn_server PUBLIC dunlin dn_os PRIVATE dep::microhttpd dep::yyjson Threads::Threads)

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "os.h"
+#include "os/os.h"
 
 static bool listed(const char *list, const char *item) {
   for (size_t size; list && *(list += strspn(list, ", ")); list += size) {
@@ -22,8 +22,8 @@ bool host_allowed(const server_options *options, bool exposed, const char *host)
   size_t size = strcspn(host += bracketed, bracketed ? "]" : ":");
   if (size >= sizeof name) return false;
   (void)snprintf(name, sizeof name, "%.*s", (int)size, host);
-  os_address address;
-  if (os_parse_address(name, &address) && (exposed || address.loopback)) return true;
+  dn_os_address address;
+  if (dn_os_parse_address(name, &address) && (exposed || address.loopback)) return true;
   return listed("localhost", name) || listed(options->host, name) || listed(options->allowed_hosts, name);
 }
 

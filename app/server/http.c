@@ -29,7 +29,7 @@ struct exchange {
   const char *path;
   const route *route;
   const char *origin; // an allowed one, to name in the response
-  bytes body;
+  dn_buf body;
   size_t received; // of the body, kept or not
   bool counted;    // among the open calls
   bool submitted;
@@ -106,7 +106,7 @@ static enum MHD_Result refuse_load(exchange *x) {
 
 static bool hung_up(const exchange *x) {
   const union MHD_ConnectionInfo *info = MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD);
-  return !info || os_hung_up((intptr_t)info->connect_fd);
+  return !info || dn_os_hung_up((intptr_t)info->connect_fd);
 }
 
 // False: the client has gone. Time spent waiting for the engine is not the client's idleness.
@@ -124,7 +124,9 @@ static ssize_t read_output(void *user, uint64_t position, char *to, size_t capac
   exchange *x = user;
   if (!wait_for_output(x)) return MHD_CONTENT_READER_END_WITH_ERROR;
   size_t size = job_read(&x->server->queue, &x->job, to, capacity);
-  return size ? (ssize_t)size : x->job.lost ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
+  return size                 ? (ssize_t)size
+         : x->job.body.failed ? MHD_CONTENT_READER_END_WITH_ERROR
+                              : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 static bool is_full(const server *s, unsigned others) {
@@ -139,8 +141,7 @@ static dunlin_call *open_call(exchange *x) {
   if (large) pthread_mutex_lock(&s->reading_large);
   dunlin_call *call = dunlin_call_open(s->engine, x->route->endpoint, x->body.data, x->body.size, &options);
   if (large) pthread_mutex_unlock(&s->reading_large);
-  free(x->body.data);
-  x->body = (bytes){0};
+  dn_buf_free(&x->body);
   return call;
 }
 
@@ -152,7 +153,7 @@ static enum MHD_Result answer_call(exchange *x) {
   bool full = is_full(s, s->metrics.calls++);
   if (s->phase != SERVING) return refuse_phase(x);
   if (full) return refuse_load(x);
-  x->start = os_seconds();
+  x->start = dn_os_seconds();
   if (!(x->job.call = open_call(x))) return refuse(x, 503, NULL, "out of host memory");
   if (!(x->submitted = queue_submit(&s->queue, &x->job))) {
     dunlin_call_close(x->job.call);
@@ -160,8 +161,8 @@ static enum MHD_Result answer_call(exchange *x) {
   }
   if (!wait_for_output(x)) return MHD_NO;
   bool events = x->job.events; // it and the status are settled now, as is a body that is no stream
-  if (events) observe(&s->metrics.first_output, os_seconds() - x->start);
-  if (!events && x->job.lost) return refuse(x, 503, NULL, "out of host memory");
+  if (events) observe(&s->metrics.first_output, dn_os_seconds() - x->start);
+  if (!events && x->job.body.failed) return refuse(x, 503, NULL, "out of host memory");
   uint64_t size = events ? MHD_SIZE_UNKNOWN : x->job.body.size;
   return respond(x, (unsigned)x->job.status, events ? "text/event-stream" : JSON,
                  MHD_create_response_from_callback(size, 16384, read_output, x, NULL));
@@ -188,10 +189,10 @@ static enum MHD_Result answer_models(exchange *x) {
 }
 
 static enum MHD_Result answer_metrics(exchange *x) {
-  bytes text = {0};
+  dn_buf text = {0};
   dunlin_statistics statistics = queue_statistics(&x->server->queue);
   write_metrics(&text, &x->server->metrics, &statistics);
-  if (text.failed) return free(text.data), MHD_NO;
+  if (text.failed) return dn_buf_free(&text), MHD_NO;
   return respond_with(x, 200, "text/plain; version=0.0.4; charset=utf-8", text.data);
 }
 
@@ -256,7 +257,8 @@ static enum MHD_Result check_head(exchange *x, const char *method) {
 static enum MHD_Result receive(exchange *x, const char *data, size_t size) {
   uint64_t limit = x->server->options.max_body;
   x->received += size;
-  return x->received <= limit ? bytes_add(&x->body, data, size) : x->received <= 2 * limit;
+  if (x->received <= limit) dn_buf_add(&x->body, data, size);
+  return !x->body.failed && x->received <= 2 * limit;
 }
 
 enum MHD_Result on_request(void *owner, struct MHD_Connection *connection, const char *url, const char *method,
@@ -282,9 +284,9 @@ void on_request_end(void *owner, struct MHD_Connection *connection, void **state
   if (x->submitted) job_finish(&s->queue, &x->job);
   bool whole = why == MHD_REQUEST_TERMINATED_COMPLETED_OK;
   s->metrics.responses[whole || x->status >= 400 ? x->status : STATUS_HUNG_UP]++;
-  if (whole && x->submitted && x->status == 200) observe(&s->metrics.duration, os_seconds() - x->start);
+  if (whole && x->submitted && x->status == 200) observe(&s->metrics.duration, dn_os_seconds() - x->start);
   if (x->counted) s->metrics.calls--;
-  free(x->body.data);
+  dn_buf_free(&x->body);
   free(x);
   *state = NULL;
 }

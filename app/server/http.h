@@ -4,7 +4,7 @@
 #include <microhttpd.h>
 
 #include "metrics.h"
-#include "os.h"
+#include "os/os.h"
 #include "queue.h"
 #include "server.h"
 

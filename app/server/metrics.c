@@ -10,21 +10,21 @@ void observe(histogram *h, double seconds) {
   h->microseconds += (unsigned long long)(seconds * 1e6);
 }
 
-static void write_head(bytes *to, const char *name, const char *type, const char *help) {
-  bytes_printf(to, "# HELP dunlin_%s %s.\n# TYPE dunlin_%s %s\n", name, help, name, type);
+static void write_head(dn_buf *to, const char *name, const char *type, const char *help) {
+  dn_buf_printf(to, "# HELP dunlin_%s %s.\n# TYPE dunlin_%s %s\n", name, help, name, type);
 }
 
-static void write_histogram(bytes *to, const char *name, const char *help, const histogram *h) {
+static void write_histogram(dn_buf *to, const char *name, const char *help, const histogram *h) {
   write_head(to, name, "histogram", help);
   unsigned long long count = 0;
   for (size_t i = 0; i < BUCKETS - 1; i++)
-    bytes_printf(to, "dunlin_%s_bucket{le=\"%g\"} %llu\n", name, bounds[i], count += h->counts[i]);
+    dn_buf_printf(to, "dunlin_%s_bucket{le=\"%g\"} %llu\n", name, bounds[i], count += h->counts[i]);
   count += h->counts[BUCKETS - 1];
-  bytes_printf(to, "dunlin_%s_bucket{le=\"+Inf\"} %llu\ndunlin_%s_count %llu\ndunlin_%s_sum %.6f\n", name, count, name,
-               count, name, (double)h->microseconds / 1e6);
+  dn_buf_printf(to, "dunlin_%s_bucket{le=\"+Inf\"} %llu\ndunlin_%s_count %llu\ndunlin_%s_sum %.6f\n", name, count, name,
+                count, name, (double)h->microseconds / 1e6);
 }
 
-void write_metrics(bytes *to, const metrics *m, const dunlin_statistics *e) {
+void write_metrics(dn_buf *to, const metrics *m, const dunlin_statistics *e) {
   const struct {
     const char *name, *type, *help;
     unsigned long long value;
@@ -47,12 +47,12 @@ void write_metrics(bytes *to, const metrics *m, const dunlin_statistics *e) {
   };
   for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
     write_head(to, rows[i].name, rows[i].type, rows[i].help);
-    bytes_printf(to, "dunlin_%s %llu\n", rows[i].name, rows[i].value);
+    dn_buf_printf(to, "dunlin_%s %llu\n", rows[i].name, rows[i].value);
   }
   write_head(to, "responses_total", "counter", "Responses by status; 499 is a client that hung up");
   for (size_t status = 0; status < sizeof m->responses / sizeof *m->responses; status++)
     if (m->responses[status])
-      bytes_printf(to, "dunlin_responses_total{status=\"%zu\"} %llu\n", status, m->responses[status]);
+      dn_buf_printf(to, "dunlin_responses_total{status=\"%zu\"} %llu\n", status, m->responses[status]);
   write_histogram(to, "first_token_seconds", "From a streamed request to its first chunk", &m->first_output);
   write_histogram(to, "request_seconds", "From a request to the end of its reply", &m->duration);
 }

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "bytes.h"
+#include "base/base.h"
 #include "dunlin.h"
 
 enum { BUCKETS = 12, STATUS_HUNG_UP = 499 };
@@ -19,4 +19,4 @@ typedef struct {
 } metrics;
 
 void observe(histogram *h, double seconds);
-void write_metrics(bytes *to, const metrics *m, const dunlin_statistics *engine);
+void write_metrics(dn_buf *to, const metrics *m, const dunlin_statistics *engine);

@@ -41,7 +41,7 @@ bool job_wait(queue *q, job *j) {
 
 size_t job_read(queue *q, job *j, char *to, size_t capacity) {
   pthread_mutex_lock(&q->lock);
-  size_t size = j->body.size - j->taken < capacity ? j->body.size - j->taken : capacity;
+  size_t size = DN_MIN(j->body.size - j->taken, capacity);
   if (size) memcpy(to, j->body.data + j->taken, size);
   if ((j->taken += size) == j->body.size) j->body.size = j->taken = 0;
   pthread_mutex_unlock(&q->lock);
@@ -54,7 +54,7 @@ void job_finish(queue *q, job *j) {
   while (!j->ended) pthread_cond_wait(&j->changed, &q->lock);
   pthread_mutex_unlock(&q->lock);
   pthread_cond_destroy(&j->changed);
-  free(j->body.data);
+  dn_buf_free(&j->body);
 }
 
 dunlin_statistics queue_statistics(queue *q) {
@@ -75,10 +75,10 @@ static void deliver(queue *q, job *j, const dunlin_output *output) {
     j->status = output->http_status;
     j->events = output->kind == DUNLIN_OUTPUT_CHUNK;
   }
-  j->lost = j->lost || (j->events && !bytes_add(&j->body, "data: ", 6)) ||
-            !bytes_add(&j->body, done ? "[DONE]" : output->json, done ? 6 : output->size) ||
-            (j->events && !bytes_add(&j->body, "\n\n", 2));
-  if (j->lost) j->abandoned = true;
+  if (j->events) dn_buf_add(&j->body, "data: ", 6);
+  dn_buf_add(&j->body, done ? "[DONE]" : output->json, done ? 6 : output->size);
+  if (j->events) dn_buf_add(&j->body, "\n\n", 2);
+  if (j->body.failed) j->abandoned = true;
   if (output->kind != DUNLIN_OUTPUT_CHUNK) {
     dunlin_call_close(j->call); // `output` lies in it
     j->ended = true;

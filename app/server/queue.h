@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "bytes.h"
+#include "base/base.h"
 #include "dunlin_openai.h"
 
 // It belongs to its connection. Start it as {.call}.
@@ -16,10 +16,9 @@ typedef struct job {
   pthread_cond_t changed;
   int status;  // HTTP's; 0 until there is output
   bool events; // the body is server-sent events, and not one JSON object
-  bytes body;  // what has not been read, from `taken` on
+  dn_buf body; // what has not been read, from `taken` on
   size_t taken;
   bool ended; // the engine's thread has let go of it
-  bool lost;  // memory ran out, so the body has a gap
 } job;
 
 typedef struct {

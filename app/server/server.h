@@ -21,8 +21,6 @@ typedef struct server server;
 
 // Listens, and answers 503 until server_run. The options' strings must outlive the server.
 server *server_open(const server_options *options, dunlin_error *err);
-// "http://127.0.0.1:8080"
-const char *server_url(const server *s);
 // Serves until SIGTERM or SIGINT, then lets the open requests finish. False: the engine has failed.
 bool server_run(server *s, dunlin_engine *engine, dunlin_error *err);
 // Close the server before its engine.

@@ -43,6 +43,8 @@ void dn_buf_add(dn_buf *buf, const void *data, size_t size) {
   if (to && size) memcpy(to, data, size);
 }
 
+void dn_put(dn_buf *buf, const char *text) { dn_buf_add(buf, text, strlen(text)); }
+
 void dn_buf_vprintf(dn_buf *buf, const char *format, va_list args) {
   va_list again;
   va_copy(again, args);
@@ -66,6 +68,13 @@ void dn_buf_truncate(dn_buf *buf, size_t size) {
 void dn_buf_free(dn_buf *buf) {
   free(buf->data);
   *buf = (dn_buf){0};
+}
+
+void dn_buf_clean_text(dn_buf *text) {
+  size_t size = 0;
+  for (size_t i = text->size && strncmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < text->size; i++)
+    if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
+  dn_buf_truncate(text, size);
 }
 
 struct dn_arena_block {
@@ -103,22 +112,4 @@ void dn_arena_free(dn_arena *arena) {
     free(block);
   }
   arena->total = 0;
-}
-
-bool dn_tokens_add(dunlin_tokens *tokens, uint32_t id) {
-  if (tokens->count == tokens->capacity) {
-    size_t capacity = DN_MAX(2 * tokens->capacity, (size_t)64);
-    uint32_t *ids = capacity < SIZE_MAX / 8 ? realloc(tokens->ids, capacity * sizeof *ids) : NULL;
-    if (!ids) return false;
-    tokens->ids = ids;
-    tokens->capacity = capacity;
-  }
-  tokens->ids[tokens->count++] = id;
-  return true;
-}
-
-void dunlin_tokens_free(dunlin_tokens *tokens) {
-  if (!tokens) return;
-  free(tokens->ids);
-  *tokens = (dunlin_tokens){0};
 }

@@ -34,6 +34,8 @@ typedef struct {
 dn_str dn_str_of(const char *text);
 bool dn_str_is(dn_str a, const char *b);
 bool dn_str_equal(dn_str a, dn_str b);
+// The arguments of a "%.*s" that quotes its start in a message.
+#define DN_QUOTE(str) (int)DN_MIN((str).size, (size_t)120), (str).data
 
 // Growable bytes, ended by a NUL once anything has been added. Start it as {0}.
 // Failure is sticky: add freely, then look at `failed` once.
@@ -46,10 +48,13 @@ typedef struct {
 // Adds `size` bytes for the caller to fill, or returns NULL.
 void *dn_buf_extend(dn_buf *buf, size_t size);
 void dn_buf_add(dn_buf *buf, const void *data, size_t size);
+void dn_put(dn_buf *buf, const char *text);
 void dn_buf_printf(dn_buf *buf, const char *format, ...) DN_PRINTF(2, 3);
 void dn_buf_vprintf(dn_buf *buf, const char *format, va_list args) DN_PRINTF(2, 0);
 void dn_buf_truncate(dn_buf *buf, size_t size);
 void dn_buf_free(dn_buf *buf);
+// Drops a byte order mark and turns CRLF into LF.
+void dn_buf_clean_text(dn_buf *text);
 
 static inline dn_str dn_buf_text(const dn_buf *buf) {
   return buf->data ? (dn_str){buf->data, buf->size} : (dn_str){"", 0};

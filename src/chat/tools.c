@@ -1,7 +1,7 @@
 #include "chat/tools.h"
 
+#include "base/strings.h"
 #include "chat/jinja/operators.h"
-#include "text/strings.h"
 
 // A call that is a JSON object, and a list of them.
 #define OBJECT(before, after) before "{\"name\": \"", "\", \"arguments\": ", "}" after

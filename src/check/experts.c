@@ -266,7 +266,7 @@ static void create_scratch(trial *t) {
 // Uploads the weights once more, and records the router and the rest.
 static void add_copy(trial *t, dn_plan *router, dn_plan *rest) {
   dn_uploader uploader;
-  dn_upload_start(&uploader, &t->ops);
+  dn_upload_start(&uploader, &t->ops, DN_UPLOAD_BATCH);
   dn_expert_weights weights = dn_expert_weights_create(&uploader, &t->c->routing, &t->layer, t->c->quant);
   dn_rig_upload(&uploader, t->file);
   dn_experts_call call = t->call;

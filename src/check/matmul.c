@@ -151,7 +151,7 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
   }
 
   dn_uploader uploader;
-  dn_upload_start(&uploader, ops);
+  dn_upload_start(&uploader, ops, DN_UPLOAD_BATCH);
   add_copy(t, &plan, call, &uploader);
   dn_rig_upload(&uploader, t->file);
   dn_step_shape shape = {{[DN_TOKENS] = c->tokens}};
@@ -164,7 +164,7 @@ static void run(trial *t, double warm_up, dn_verdict *verdict) {
 
   if (warm_up > 0) {
     uint32_t copies = dn_rig_copies(ops, t->tensor.rows * dn_row_bytes(&t->tensor));
-    dn_upload_start(&uploader, ops);
+    dn_upload_start(&uploader, ops, DN_UPLOAD_BATCH);
     for (uint32_t i = 1; i < copies; i++) add_copy(t, &plan, call, &uploader);
     dn_rig_upload(&uploader, t->file);
     verdict->micros = dn_rig_time(&plan, &shape, warm_up) / copies;

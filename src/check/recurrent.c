@@ -267,7 +267,7 @@ static void create(trial *t) {
   t->rows = dn_ops_alloc(ops, tokens, sizeof *t->rows);
 
   dn_uploader uploader;
-  dn_upload_start_small(&uploader, ops, 1 << 16);
+  dn_upload_start(&uploader, ops, 1 << 16);
   t->call.weights = dn_recurrent_weights(&uploader, &c->shape, t->tensors);
   dn_rig_upload(&uploader, t->file);
   t->call.states = dn_ops_buffer(ops, dn_state_bytes(&c->shape) * STATES_EACH * DN_CASE_RUNS);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "wait/wait.h"
+
 void dn_compare(dn_verdict *verdict, dn_rounded got, double expected, double slack) {
   double error = fabs(got.value - expected) / (got.slack + slack + 1e-30);
   verdict->error = fmax(verdict->error, isfinite(error) ? error : INFINITY);
@@ -37,35 +39,20 @@ void dn_rig_poison(dn_ops *ops, dn_slice buffer) {
 }
 
 void dn_rig_upload(dn_uploader *uploader, const void *file) {
-  dn_ops *ops = uploader->plan.ops;
-  while (dn_ops_check(ops, NULL) && !dn_upload_done(uploader)) {
-    dn_range range;
-    void *to = dn_upload_next(uploader, &range);
-    if (to) {
-      memcpy(to, (const char *)file + range.offset, range.size);
-      dn_upload_commit(uploader);
-    } else {
-      dn_gpu_wait(ops->gpu);
-    }
-  }
+  dn_wait_uploaded(uploader, (const void *[]){file});
   dn_upload_end(uploader);
 }
 
-static bool compiled(const dn_ops *ops) {
-  while (dn_ops_check(ops, NULL) && !dn_ops_compiled(ops)) dn_gpu_wait(ops->gpu);
-  return dn_ops_check(ops, NULL);
-}
-
 void dn_rig_run(const dn_plan *plan, const dn_step_shape *shape) {
-  if (!compiled(plan->ops)) return;
+  if (!dn_wait_compiled(plan->ops, NULL)) return;
   dn_plan_encode(plan, shape);
   dn_gpu_submit(plan->ops->gpu);
 }
 
 static const void *take(dn_ops *ops, dn_slice readback) {
-  while (dn_ops_check(ops, NULL) && !dn_gpu_mapped(readback.buffer)) dn_gpu_wait(ops->gpu);
-  void *copy = dn_ops_check(ops, NULL) ? dn_ops_alloc(ops, 1, (size_t)readback.size) : NULL;
-  if (copy) memcpy(copy, dn_gpu_mapped(readback.buffer), (size_t)readback.size);
+  const void *mapped = dn_wait_mapped(ops, readback.buffer);
+  void *copy = mapped ? dn_ops_alloc(ops, 1, (size_t)readback.size) : NULL;
+  if (copy) memcpy(copy, mapped, (size_t)readback.size);
   dn_gpu_discard(readback.buffer);
   return copy;
 }
@@ -110,7 +97,7 @@ double dn_rig_time(const dn_plan *plan, const dn_step_shape *shape, double warm_
   dn_ops *ops = plan->ops;
   double micros[TIMERS] = {0}, busy = 0;
   // The first round finds how many runs fill a timer for a few milliseconds.
-  for (uint32_t runs = 1, round = 0; (round < 2 || busy < 1e6 * warm_up) && compiled(ops); round++) {
+  for (uint32_t runs = 1, round = 0; (round < 2 || busy < 1e6 * warm_up) && dn_wait_compiled(ops, NULL); round++) {
     for (uint32_t timer = 0; timer < TIMERS; timer++) {
       dn_gpu_start_timer(ops->gpu, timer);
       for (size_t i = 0; i < runs * dn_plan_size(plan); i++) dn_plan_dispatch(plan, i % dn_plan_size(plan), shape);

@@ -1,7 +1,7 @@
 // The settings that give a decoder its sizes and its layers.
 #include "format/architecture.h"
 
-enum { MAX_EXPERTS = 1 << 10, MAX_ALL_EXPERTS = 1 << 16, MAX_TAPS = 8, MAX_KEYS = 1 << 12 };
+enum { MAX_ALL_EXPERTS = 1 << 16, MAX_KEYS = 1 << 12 };
 
 // ---- Refusals: each changes the result in a way that a description cannot express ----
 
@@ -66,7 +66,7 @@ static void read_routing(const dn_settings *s, dn_description *d) {
   dn_name count = {"expert_count", "num_local_experts"};
   if (!dn_setting_exists(s, count)) count.json = "num_experts";
   r->count =
-      dn_setting_count(s, count, DN_REQUIRED, 1, DN_MIN((uint32_t)MAX_EXPERTS, MAX_ALL_EXPERTS / d->layer_count));
+      dn_setting_count(s, count, DN_REQUIRED, 1, DN_MIN((uint32_t)DN_MAX_EXPERTS, MAX_ALL_EXPERTS / d->layer_count));
   r->used = dn_setting_count(s, (dn_name){"expert_used_count", "num_experts_per_tok"}, DN_REQUIRED, 1, r->count);
   r->width =
       dn_setting_count(s, (dn_name){"expert_feed_forward_length", "moe_intermediate_size"}, DN_REQUIRED, 1, DN_MAX_FFN);
@@ -76,7 +76,7 @@ static void read_routing(const dn_settings *s, dn_description *d) {
 static void read_recurrence(const dn_settings *s, dn_mixer mixer, dn_recurrence *r) {
   dn_name taps[] = {[DN_DELTA_NET] = {"ssm.conv_kernel", "linear_conv_kernel_dim"},
                     [DN_SHORT_CONV] = {"shortconv.l_cache", "conv_L_cache"}};
-  r->taps = dn_setting_count(s, taps[mixer], DN_REQUIRED, 2, MAX_TAPS);
+  r->taps = dn_setting_count(s, taps[mixer], DN_REQUIRED, 2, DN_MAX_TAPS);
   if (mixer != DN_DELTA_NET) return;
   r->key_heads =
       dn_setting_count(s, (dn_name){"ssm.group_count", "linear_num_key_heads"}, DN_REQUIRED, 1, DN_MAX_HEADS);

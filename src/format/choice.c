@@ -12,17 +12,18 @@ static bool lists(dn_str paths, const char *path) {
 
 static bool lists_suffix(dn_str paths, const char *suffix) {
   for (size_t at = 0; at < paths.size; at += strlen(paths.data + at) + 1)
-    if (dn_name_ends_with(paths.data + at, suffix)) return true;
+    if (dn_has_suffix(dn_str_of(paths.data + at), suffix)) return true;
   return false;
 }
 
 // For a model with this suffix, or the first part of one: its path without that or the part's numbers. Otherwise empty.
 static dn_str model_stem(const char *path, const char *suffix) {
-  size_t stem = dn_name_ends_with(path, suffix) ? strlen(path) - strlen(suffix) : 0;
+  size_t stem = dn_has_suffix(dn_str_of(path), suffix) ? strlen(path) - strlen(suffix) : 0;
   uint32_t part, parts;
   if (dn_name_split(path, &stem, &part, &parts) && part != 1) stem = 0;
   for (const char *at = path; *at; at++) // a projector for images, and the statistics that quantizing used
-    if (dn_starts_with(dn_str_of(at), "mmproj") || dn_starts_with(dn_str_of(at), "imatrix.gguf")) stem = 0;
+    if (dn_has_prefix_in_any_case(dn_str_of(at), "mmproj") || dn_has_prefix_in_any_case(dn_str_of(at), "imatrix.gguf"))
+      stem = 0;
   return (dn_str){path, stem};
 }
 
@@ -31,7 +32,8 @@ static dn_str model_stem(const char *path, const char *suffix) {
 static int match(dn_str stem, const char *quant) {
   int best = 0;
   for (size_t at = 0, end = strlen(quant); end <= stem.size; at++, end++) {
-    if ((at && !strchr("-._/", stem.data[at - 1])) || !dn_starts_with((dn_str){stem.data + at, end - at}, quant))
+    if ((at && !strchr("-._/", stem.data[at - 1])) ||
+        !dn_has_prefix_in_any_case((dn_str){stem.data + at, end - at}, quant))
       continue;
     if (end == stem.size) return 2;
     if (strchr("-./", stem.data[end])) best = 1;
@@ -39,13 +41,13 @@ static int match(dn_str stem, const char *quant) {
   return best;
 }
 
-bool dn_choose_model(dn_str paths, const char *quant, const char **gguf, dunlin_error *err) {
+bool dn_choose_model(dn_str paths, const char *quant, const char **file, dunlin_error *err) {
   bool onnx = !lists_suffix(paths, ".gguf");
   const char *wanted = quant ? quant : onnx ? "q4f16" : "Q4_K_M", *only = NULL;
   dn_buf choices = {0};
   size_t count = 0;
   int best = 0;
-  *gguf = NULL;
+  *file = NULL;
   if (!quant && (lists(paths, "model.safetensors") || lists(paths, "model.safetensors.index.json") ||
                  (onnx && lists(paths, "genai_config.json"))))
     return true;
@@ -58,11 +60,11 @@ bool dn_choose_model(dn_str paths, const char *quant, const char **gguf, dunlin_
     only = stem.data;
     // Among equals the shortest name is the plainest: model-Q4_K_M before model-UD-Q4_K_M, or before its parts.
     int score = match(stem, wanted);
-    if (score > best || (score && score == best && strlen(stem.data) < strlen(*gguf))) *gguf = stem.data;
+    if (score > best || (score && score == best && strlen(stem.data) < strlen(*file))) *file = stem.data;
     best = DN_MAX(best, score);
   }
-  if (!*gguf && !quant && count == 1) *gguf = only;
-  bool ok = *gguf || (!quant && !count);
+  if (!*file && !quant && count == 1) *file = only;
+  bool ok = *file || (!quant && !count);
   if (!ok && count)
     dn_error_set(err, DUNLIN_ERROR_ARGUMENT, "no %s file: name one of %s", wanted, choices.failed ? "" : choices.data);
   else if (!ok)

@@ -3,6 +3,6 @@
 
 #include "base/base.h"
 
-// `paths` lists the repository's files, each ended by a NUL; `quant` may be NULL. Sets *gguf to one of those paths, or
+// `paths` lists the repository's files, each ended by a NUL; `quant` may be NULL. Sets *file to one of those paths, or
 // to NULL if the repository's folder is the model.
-bool dn_choose_model(dn_str paths, const char *quant, const char **gguf, dunlin_error *err);
+bool dn_choose_model(dn_str paths, const char *quant, const char **file, dunlin_error *err);

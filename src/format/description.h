@@ -7,7 +7,10 @@
 
 #include "format/tensor.h"
 
-enum { DN_MAX_HEAD_SIZE = 512, DN_MAX_KINDS = 4 };
+enum { DN_MAX_HEAD_SIZE = 512, DN_MAX_KINDS = 4, DN_MAX_EXPERTS = 1024 };
+enum { DN_MAX_TAPS = 8 }; // of a convolution: a chunk must hold all tokens that see a run's first window
+
+#define DN_TURN 6.283185307179586 // in radians
 
 // Channel pair i of a head turns by position * frequencies[regime][i], and is then multiplied by `gain`.
 typedef struct {

@@ -189,14 +189,6 @@ static bool excuse_config(dn_loader *l) {
   return l->request.found && next_text(l);
 }
 
-// Drops a byte order mark and turns CRLF into LF.
-static void clean_text(dn_buf *text) {
-  size_t size = 0;
-  for (size_t i = strncmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < text->size; i++)
-    if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
-  dn_buf_truncate(text, size);
-}
-
 static bool ends_as_object(const dn_buf *text) {
   const char *brace = strrchr(text->data, '}');
   return brace && !brace[1 + strspn(brace + 1, " \t\n")];
@@ -206,7 +198,7 @@ static bool got_text(dn_loader *l) {
   dn_buf *text = &l->texts[l->text];
   *text = l->bytes;
   l->bytes = (dn_buf){0};
-  clean_text(text);
+  dn_buf_clean_text(text);
   if (!dn_check_stand_in(dn_buf_text(text), &l->err)) return false;
   // The tokenizer parses its own large file. Here that happens only if the end is missing, to say so.
   bool parse = l->text == TOKENIZER ? !ends_as_object(text) : l->text != TEMPLATE;

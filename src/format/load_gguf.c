@@ -82,7 +82,7 @@ static bool got_gguf_start(dn_loader *l) {
 static bool opened_gguf(dn_loader *l) { return dn_check_found(l) && dn_ask_start(l, FIRST_READ, got_gguf_start); }
 
 bool dn_start_gguf(dn_loader *l) {
-  if (dn_name_ends_with(l->files[0], ".safetensors"))
+  if (dn_has_suffix(dn_str_of(l->files[0]), ".safetensors"))
     return dn_fail(&l->err, DUNLIN_ERROR_ARGUMENT, "%s is only part of a model: name its folder", l->files[0]);
   return dn_ask_open(l, l->files[0], opened_gguf);
 }

@@ -66,7 +66,7 @@ dn_loader *dn_loader_new(const char *file, dunlin_error *err) {
   if (l && (!file || dn_add_file(l, dn_str_of(file)))) {
     l->settings.err = &l->err;
     l->folder = dn_str_of("");
-    l->next = !file ? dn_start_folder : dn_name_ends_with(file, ".onnx") ? dn_start_graph : dn_start_gguf;
+    l->next = !file ? dn_start_folder : dn_has_suffix(dn_str_of(file), ".onnx") ? dn_start_graph : dn_start_gguf;
     return l;
   }
   dn_loader_free(l);

@@ -2,20 +2,13 @@
 
 #include <string.h>
 
-static int lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
-
-bool dn_starts_with(dn_str text, const char *prefix) {
-  for (size_t i = 0; prefix[i]; i++)
-    if (i == text.size || lower(text.data[i]) != lower(prefix[i])) return false;
-  return true;
-}
-
 bool dn_check_stand_in(dn_str head, dunlin_error *err) {
   while (head.size && head.data[0] && strchr(" \t\r\n\xef\xbb\xbf", head.data[0]))
     head = (dn_str){head.data + 1, head.size - 1};
-  if (dn_starts_with(head, "<!doctype") || dn_starts_with(head, "<html") || dn_starts_with(head, "<?xml"))
+  if (dn_has_prefix_in_any_case(head, "<!doctype") || dn_has_prefix_in_any_case(head, "<html") ||
+      dn_has_prefix_in_any_case(head, "<?xml"))
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "this is an HTML page, not the file itself");
-  if (dn_starts_with(head, "version https://git-lfs"))
+  if (dn_has_prefix_in_any_case(head, "version https://git-lfs"))
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "this is a Git LFS pointer, not the file itself");
   return true;
 }
@@ -29,10 +22,6 @@ bool dn_name_stays_inside(dn_str name) {
     length = c == '/' ? 0 : length + 1;
   }
   return true;
-}
-
-bool dn_name_ends_with(const char *name, const char *suffix) {
-  return strlen(name) >= strlen(suffix) && strcmp(name + strlen(name) - strlen(suffix), suffix) == 0;
 }
 
 bool dn_name_split(const char *name, size_t *stem, uint32_t *part, uint32_t *parts) {

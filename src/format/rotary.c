@@ -1,8 +1,6 @@
 // Rotary settings to frequencies, as `transformers` defines each rope type.
 #include "format/architecture.h"
 
-#define TURN 6.283185307179586
-
 static const dn_name partial = {NULL, "partial_rotary_factor"};
 
 typedef struct {
@@ -41,14 +39,14 @@ static void scale_llama3(const rope *r) {
   double by = factor(r, DN_REQUIRED), few = positive(r, (dn_name){NULL, "low_freq_factor"}, DN_REQUIRED);
   double many = positive(r, (dn_name){NULL, "high_freq_factor"}, DN_REQUIRED);
   for (uint32_t i = 0; i < r->rotary->channels / 2; i++) {
-    double turns = (double)r->original_context * r->rotary->frequencies[0][i] / TURN;
+    double turns = (double)r->original_context * r->rotary->frequencies[0][i] / DN_TURN;
     slow_down(r, i, by, (turns - few) / fmax(many - few, 1e-9));
   }
 }
 
 // The index, not a whole number, of the pair that makes so many turns within the original context.
 static double pair_that_turns(const rope *r, double turns) {
-  return r->rotary->channels * log(r->original_context / (turns * TURN)) / (2 * log(r->theta));
+  return r->rotary->channels * log(r->original_context / (turns * DN_TURN)) / (2 * log(r->theta));
 }
 
 static double yarn_gain(const rope *r, double by) {

@@ -58,6 +58,3 @@ uint32_t dn_setting_length(const dn_settings *s, dn_name key, uint32_t max);
 yyjson_val *dn_setting_object(const dn_settings *s, const char *key);
 // Fails, naming the setting, if one of `keys` is there and is not zero.
 void dn_settings_refuse(const dn_settings *s, const dn_name *keys, size_t count);
-
-// Parses a JSON object as Python writes one. Release it with yyjson_doc_free.
-yyjson_doc *dn_json_parse(dn_str text, dunlin_error *err);

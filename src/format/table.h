@@ -8,9 +8,6 @@ enum {
   DN_MAX_TENSORS = 1 << 18,  // in a checkpoint
 };
 
-// Arguments for "%.*s" that quote a name from a file, cut to leave room for the rest of the message.
-#define DN_QUOTE(str) (int)DN_MIN((str).size, (size_t)120), (str).data
-
 typedef struct {
   const char *name;
   const char *foreign; // NULL, or the name of a type that dunlin lacks: then, but for U8, nothing else has been checked

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "gpu/dawn.h"
+#include "os/os.h"
 
 struct dn_pipeline {
   dn_pipeline *next;
@@ -221,7 +221,7 @@ void dn_gpu_read_timers(dn_gpu *gpu, dn_slice readback, uint32_t count) {
 // 0.5 ms late. So it first polls, for about as long as a short step takes.
 static bool finished_soon(dn_gpu *gpu, WGPUFuture future, uint64_t timeout) {
   if (gpu->maps.size > sizeof future || gpu->caps.adapter.software) return false;
-  for (double start = dn_seconds_now(); fabs(dn_seconds_now() - start) < DN_MIN(1e-9 * (double)timeout, 0.005);)
+  for (double start = dn_os_seconds(); dn_os_seconds() - start < DN_MIN(1e-9 * (double)timeout, 0.005);)
     if (finished(gpu, future, 0)) return true;
   return false;
 }

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "text/strings.h"
+#include "base/strings.h"
 
 enum { MAX_INDENT = 24, MAX_BRANCH_DEPTH = 32 };
 

@@ -32,7 +32,7 @@ bool dn_decoder_create(dn_decoder *decoder, dn_gpu *gpu, const dn_caps *caps, co
   if (!(decoder->options.winners.list = winners)) return dn_ops_check(ops, err);
   if (options->winners.count) memcpy(winners, options->winners.list, options->winners.count * sizeof *winners);
 
-  dn_upload_start(&decoder->uploader, ops);
+  dn_upload_start(&decoder->uploader, ops, dn_upload_batch_for(&d->head));
   dn_weights_create(&decoder->weights, &decoder->uploader, d, options->quant);
   if (!dn_ops_check(ops, err)) return false;
   decoder->memory.weights = ops->allocated;

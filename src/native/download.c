@@ -6,15 +6,15 @@
 #include <string.h>
 
 #include "format/names.h"
-#include "native/os.h"
 #include "native/repo.h"
+#include "os/disk.h"
 
 enum { MAX_ATTEMPTS = 4, HEAD_SIZE = 64, PIECE_SIZE = 32 << 10 };
 
 typedef struct {
   dn_repo *repo;
   const dn_repo_file *file;
-  dn_os_file *part;
+  dn_disk_file *part;
   uint64_t have;
   bool fresh; // no byte of the current reply has been taken
 } download;
@@ -27,15 +27,15 @@ static void report(const download *d) {
 static bool receive(void *user, bool whole, dn_str bytes, dunlin_error *err) {
   download *d = user;
   if (d->fresh && whole) { // from the start, whatever was asked for: what is kept goes only if this looks like the file
-    if (!dn_check_stand_in(bytes, err) || !dn_os_empty(d->part, err)) return false;
+    if (!dn_check_stand_in(bytes, err) || !dn_disk_empty(d->part, err)) return false;
     d->have = 0;
   }
   d->fresh = false;
   if (bytes.size > d->file->size - d->have) {
-    (void)dn_os_empty(d->part, NULL);
+    (void)dn_disk_empty(d->part, NULL);
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "the server sent more than the file's %" PRIu64 " bytes", d->file->size);
   }
-  if (!dn_os_append(d->part, bytes.data, bytes.size, err)) return false;
+  if (!dn_disk_append(d->part, bytes.data, bytes.size, err)) return false;
   d->have += bytes.size;
   if (d->have < d->file->size) report(d);
   return true;
@@ -50,7 +50,7 @@ static bool transfer(download *d, const char *url, dunlin_error *err) {
     d->fresh = true;
     if (dn_repo_get(d->repo, &get, what, &cause) && d->have < d->file->size) {
       bool other_file = get.status == 200 && !d->fresh; // whole, yet short: nothing to go on from
-      if (other_file) (void)dn_os_empty(d->part, NULL);
+      if (other_file) (void)dn_disk_empty(d->part, NULL);
       dn_error_set(&cause, other_file ? DUNLIN_ERROR_FORMAT : DUNLIN_ERROR_IO,
                    "%s: the server sent less than the file's %" PRIu64 " bytes", what, d->file->size);
     }
@@ -66,13 +66,14 @@ static bool transfer(download *d, const char *url, dunlin_error *err) {
 static bool check_start(const download *d, dunlin_error *err) {
   char head[HEAD_SIZE] = "";
   dn_str start = {head, (size_t)DN_MIN(d->file->size, (uint64_t)sizeof head)};
-  if (!dn_os_read(d->part, 0, head, start.size, err)) return false;
+  if (!dn_disk_read(d->part, 0, head, start.size, err)) return false;
   const char *path = d->file->path;
-  bool suits = dn_check_stand_in(start, NULL) && (!dn_name_ends_with(path, ".gguf") || memcmp(head, "GGUF", 4) == 0) &&
-               (!dn_name_ends_with(path, ".safetensors") || head[8] == '{') &&
-               (!dn_name_ends_with(path, ".json") || !memchr(head, 0, start.size));
+  bool suits = dn_check_stand_in(start, NULL) &&
+               (!dn_has_suffix(dn_str_of(path), ".gguf") || memcmp(head, "GGUF", 4) == 0) &&
+               (!dn_has_suffix(dn_str_of(path), ".safetensors") || head[8] == '{') &&
+               (!dn_has_suffix(dn_str_of(path), ".json") || !memchr(head, 0, start.size));
   if (suits) return true;
-  (void)dn_os_empty(d->part, NULL);
+  (void)dn_disk_empty(d->part, NULL);
   return dn_fail(err, DUNLIN_ERROR_FORMAT, "cannot download %s: what the server sent is no such kind of file", path);
 }
 
@@ -86,7 +87,7 @@ static bool name_part(const download *d, bool large, char name[2 * EVP_MAX_MD_SI
                          EVP_DigestUpdate(hash, piece, size);
   for (uint64_t at = 0; ok && at < d->have; at += sizeof piece) {
     size = (size_t)DN_MIN(d->have - at, (uint64_t)sizeof piece);
-    read = dn_os_read(d->part, at, piece, size, err);
+    read = dn_disk_read(d->part, at, piece, size, err);
     ok = read && EVP_DigestUpdate(hash, piece, size);
   }
   unsigned char digest[EVP_MAX_MD_SIZE];
@@ -102,7 +103,7 @@ static bool check_hash(const download *d, dunlin_error *err) {
   bool large = strlen(d->file->blob) == DN_SHA256_DIGITS;
   if (!name_part(d, large, name, err)) return false;
   if (strcmp(name, d->file->blob) == 0) return true;
-  (void)dn_os_empty(d->part, NULL);
+  (void)dn_disk_empty(d->part, NULL);
   return dn_fail(err, DUNLIN_ERROR_FORMAT,
                  "cannot download %s: it is damaged, for its %s is not the hub's (try again to fetch it afresh)",
                  d->file->path, large ? "SHA-256" : "SHA-1");
@@ -114,17 +115,17 @@ static bool download_blob(dn_repo *repo, const dn_repo_file *file, const char *b
   dn_buf url = {0};
   dn_buf_printf(&url, "%s%s/resolve/%s/", repo->endpoint, repo->id, repo->commit);
   dn_http_add_path(&url, file->path);
-  bool ok = url.failed ? dn_out_of_memory(err) : (d.part = dn_os_open(part, DN_OS_APPEND, &d.have, err)) != NULL;
+  bool ok = url.failed ? dn_out_of_memory(err) : (d.part = dn_disk_open(part, DN_OS_APPEND, &d.have, err)) != NULL;
   if (ok && d.have > file->size) {
-    ok = dn_os_empty(d.part, err);
+    ok = dn_disk_empty(d.part, err);
     d.have = 0;
   }
   ok = ok && transfer(&d, url.data, err) && check_start(&d, err) && check_hash(&d, err) &&
-       dn_os_publish(d.part, blob, err);
+       dn_disk_publish(d.part, blob, err);
   if (ok) report(&d);
   uint64_t kept;
   if (!ok && dn_os_look(part, &kept) == DN_OS_FILE && !kept) dn_os_remove(part);
-  dn_os_close(d.part);
+  dn_disk_close(d.part);
   dn_buf_free(&url);
   return ok;
 }
@@ -144,13 +145,13 @@ bool dn_repo_fetch(void *user, const char *path, dunlin_error *err) {
   if (!is_whole(blob, file)) {
     if (!repo->http) return dn_fail(err, DUNLIN_ERROR_IO, "%s is not in the cache", path);
     const char *lock_path = dn_repo_text(repo, "%s/.locks/%s/%s.lock", repo->cache, repo->folder, file->blob);
-    dn_os_file *lock = dn_os_open(lock_path, DN_OS_LOCK, NULL, err);
+    dn_disk_file *lock = dn_disk_open(lock_path, DN_OS_LOCK, NULL, err);
     bool ok =
         lock && (is_whole(blob, file) || download_blob(repo, file, blob, err)); // the last holder may have done it
-    dn_os_close(lock);
+    dn_disk_close(lock);
     if (!ok) return false;
   }
   const char *target = dn_repo_text(repo, "../../blobs/%s", file->blob);
   for (const char *slash = path; (slash = strchr(slash, '/')); slash++) target = dn_repo_text(repo, "../%s", target);
-  return dn_os_link(target, link, err);
+  return dn_disk_link(target, link, err);
 }

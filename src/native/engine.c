@@ -1,10 +1,9 @@
 // The calls that wait: they drive the core with reads from files and with dn_gpu_wait.
 #include "api/engine.h"
-#include "base/clock.h"
 #include "native/files.h"
 #include "native/gpu.h"
-#include "native/os.h"
 #include "native/tuned.h"
+#include "os/os.h"
 
 static bool load_weights(dn_decoder *decoder, const dunlin_model *model, dunlin_progress progress, dunlin_error *err) {
   dn_gpu *gpu = decoder->ops.gpu;
@@ -27,7 +26,7 @@ static bool load_weights(dn_decoder *decoder, const dunlin_model *model, dunlin_
 
 static bool load(dunlin_engine *engine, const dunlin_engine_options *options, dunlin_error *err) {
   dn_engine *core = &engine->core;
-  core->clock = dn_seconds_now;
+  core->clock = dn_os_seconds;
   return dn_engine_speculate(engine, options, err) &&
          load_weights(&core->decoder, engine->model, options->progress, err) &&
          (!options->draft || load_weights(core->speculator.draft, options->draft, options->progress, err));

@@ -2,21 +2,21 @@
 
 #include <stdlib.h>
 
-#include "native/os.h"
+#include "os/disk.h"
 
 struct dn_files {
-  dn_os_file *open[DN_MAX_FILES];
+  dn_disk_file *open[DN_MAX_FILES];
 };
 
 static bool open_file(const dn_place *place, dn_files *files, dn_file_request *request, dunlin_error *err) {
   if (place->fetch && !place->fetch(place->user, request->open, err)) return false;
-  dn_os_file **file = &files->open[request->range.file];
+  dn_disk_file **file = &files->open[request->range.file];
   dn_buf path = {0};
   dn_buf_printf(&path, "%s%s", place->folder, request->open);
   bool ok = !path.failed || dn_out_of_memory(err);
   if (ok && dn_os_look(path.data, NULL) != DN_OS_ABSENT) {
-    dn_os_close(*file);
-    *file = dn_os_open(path.data, DN_OS_READ, &request->file_size, err);
+    dn_disk_close(*file);
+    *file = dn_disk_open(path.data, DN_OS_READ, &request->file_size, err);
     ok = request->found = *file;
   }
   dn_buf_free(&path);
@@ -34,7 +34,7 @@ static bool serve(const dn_place *place, dn_loader *loader, dn_files *files, dun
 }
 
 bool dn_files_load(const dn_place *place, dn_loaded *loaded, dunlin_error *err) {
-  *loaded = (dn_loaded){dn_loader_new(place->gguf, err), calloc(1, sizeof *loaded->files)};
+  *loaded = (dn_loaded){dn_loader_new(place->file, err), calloc(1, sizeof *loaded->files)};
   bool ok = loaded->loader && loaded->files ? serve(place, loaded->loader, loaded->files, err) : dn_out_of_memory(err);
   if (!ok) dn_loaded_free(loaded);
   return ok;
@@ -47,10 +47,10 @@ void dn_loaded_free(dn_loaded *loaded) {
 }
 
 void dn_files_close(dn_files *files) {
-  for (size_t i = 0; files && i < DN_MAX_FILES; i++) dn_os_close(files->open[i]);
+  for (size_t i = 0; files && i < DN_MAX_FILES; i++) dn_disk_close(files->open[i]);
   free(files);
 }
 
 bool dn_files_read(const dn_files *files, dn_range range, void *to, dunlin_error *err) {
-  return dn_os_read(files->open[range.file], range.offset, to, range.size, err);
+  return dn_disk_read(files->open[range.file], range.offset, to, range.size, err);
 }

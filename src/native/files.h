@@ -8,7 +8,7 @@ typedef struct dn_files dn_files;
 // Where a checkpoint is.
 typedef struct {
   const char *folder; // with its final slash, or "" for the current one
-  const char *gguf;   // within the folder; NULL if the folder is the model
+  const char *file;   // within the folder; NULL if the folder is the model
   // If not NULL, called before each file is looked for: it may put the file there.
   bool (*fetch)(void *user, const char *name, dunlin_error *err);
   void *user;

@@ -1,6 +1,6 @@
 #include "native/gpu.h"
 
-#include "native/os.h"
+#include "os/disk.h"
 
 // A private prefix, and a tree installed from one, have Mesa's drivers beside their C library. They are slow to load,
 // so the Vulkan loader hears of them only when the system's give no adapter. Returns whether this call told it.
@@ -34,7 +34,7 @@ static bool shader_path(dn_str key, dn_buf *path) {
     a = (a ^ (uint8_t)key.data[i]) * 0x100000001b3;
     b = (b + a + (b >> 29)) * 0x9e3779b97f4a7c15;
   }
-  if (!dn_os_cache_dir(path)) return false;
+  if (!dn_disk_cache_dir(path)) return false;
   dn_buf_printf(path, "/shaders/%016llx%016llx", (unsigned long long)a, (unsigned long long)b);
   return !path->failed;
 }
@@ -43,9 +43,9 @@ static size_t load_shader(void *user, dn_str key, void *value, size_t capacity) 
   (void)user;
   dn_buf path = {0};
   uint64_t size = 0;
-  dn_os_file *file = shader_path(key, &path) ? dn_os_open(path.data, DN_OS_READ, &size, NULL) : NULL;
-  if (!file || (value && size <= capacity && !dn_os_read(file, 0, value, (size_t)size, NULL))) size = 0;
-  dn_os_close(file);
+  dn_disk_file *file = shader_path(key, &path) ? dn_disk_open(path.data, DN_OS_READ, &size, NULL) : NULL;
+  if (!file || (value && size <= capacity && !dn_disk_read(file, 0, value, (size_t)size, NULL))) size = 0;
+  dn_disk_close(file);
   dn_buf_free(&path);
   return (size_t)size;
 }
@@ -54,7 +54,7 @@ static size_t load_shader(void *user, dn_str key, void *value, size_t capacity) 
 static void store_shader(void *user, dn_str key, dn_str value) {
   (void)user;
   dn_buf path = {0};
-  if (shader_path(key, &path)) dn_os_write_file(path.data, value.data, value.size, NULL);
+  if (shader_path(key, &path)) dn_disk_write_file(path.data, value.data, value.size, NULL);
   dn_buf_free(&path);
 }
 

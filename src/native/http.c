@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "native/os.h"
+#include "os/os.h"
 
 enum { CONNECT_SECONDS = 15, STALL_SECONDS = 300, MAX_REDIRECTS = 10 };
 

@@ -8,13 +8,13 @@
 
 bool dn_hub_is_name(const char *name) { return strncmp(name, "hf:", 3) == 0; }
 
-static bool choose(dn_repo *repo, const char *quant, const char **gguf, dunlin_error *err) {
+static bool choose(dn_repo *repo, const char *quant, const char **file, dunlin_error *err) {
   dn_buf list = {0};
   for (size_t i = 0; i < dn_repo_file_count(repo); i++)
     dn_buf_add(&list, dn_repo_files(repo)[i].path, strlen(dn_repo_files(repo)[i].path) + 1);
   dn_str paths = {list.failed ? NULL : dn_arena_copy(&repo->arena, list.data, list.size), list.size};
   dn_buf_free(&list);
-  return paths.data ? dn_choose_model(paths, quant, gguf, err) : dn_out_of_memory(err);
+  return paths.data ? dn_choose_model(paths, quant, file, err) : dn_out_of_memory(err);
 }
 
 static bool load_snapshot(dn_repo *repo, const char *quant, dn_loaded *loaded, const char **path, dunlin_error *err) {
@@ -22,8 +22,8 @@ static bool load_snapshot(dn_repo *repo, const char *quant, dn_loaded *loaded, c
   const char *snapshot = dn_repo_text(repo, "%s/%s/snapshots/%s", repo->cache, repo->folder, repo->commit);
   place.folder = dn_repo_text(repo, "%s/", snapshot);
   if (repo->out_of_memory) return dn_out_of_memory(err);
-  if (!choose(repo, quant, &place.gguf, err)) return false;
-  *path = place.gguf ? dn_repo_text(repo, "%s%s", place.folder, place.gguf) : snapshot;
+  if (!choose(repo, quant, &place.file, err)) return false;
+  *path = place.file ? dn_repo_text(repo, "%s%s", place.folder, place.file) : snapshot;
   return dn_files_load(&place, loaded, err);
 }
 
@@ -58,7 +58,7 @@ bool dn_hub_load(const char *name, bool update, const dunlin_model_options *opti
   bool ok = dn_repo_open(&repo, id, &cause);
   if (options) repo.progress = options->progress;
   ok = ok && load(&repo, quant, update, loaded, &local, &cause);
-  if (ok && path) dn_buf_printf(path, "%s", local);
+  if (ok && path) dn_put(path, local);
   if (repo.out_of_memory || (path && path->failed)) ok = dn_out_of_memory(&cause);
   dn_repo_close(&repo);
   if (!ok) dn_loaded_free(loaded);

@@ -2,10 +2,11 @@
 #include "api/model.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "format/names.h"
 #include "native/hub.h"
-#include "native/os.h"
+#include "os/os.h"
 
 static bool load_local(const char *path, dn_loaded *loaded, dunlin_error *err) {
   dn_os_kind kind = dn_os_look(path, NULL);
@@ -14,7 +15,7 @@ static bool load_local(const char *path, dn_loaded *loaded, dunlin_error *err) {
                    path);
   // Links are not resolved: in a Hugging Face cache, the other parts of a model are beside the link.
   const char *file = dn_os_file_name(path);
-  if (kind == DN_OS_FILE && dn_name_ends_with(file, ".onnx"))
+  if (kind == DN_OS_FILE && dn_has_suffix(dn_str_of(file), ".onnx"))
     file = path + dn_name_export_root(path, (size_t)(file - path));
   dn_buf folder = {0};
   dn_buf_add(&folder, path, kind == DN_OS_FILE ? (size_t)(file - path) : strlen(path));
@@ -62,5 +63,5 @@ char *dunlin_pull(const char *name, const dunlin_model_options *options, dunlin_
 
 bool dunlin_chat_prompt(const dunlin_model *model, const dunlin_message *messages, size_t count, dunlin_tokens *out,
                         dunlin_error *err) {
-  return dn_model_chat_prompt(model, messages, count, dn_os_now(), out, err);
+  return dn_model_chat_prompt(model, messages, count, time(NULL), out, err);
 }

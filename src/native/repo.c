@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "format/names.h"
-#include "native/os.h"
+#include "os/disk.h"
 
 #define ALPHANUMERIC "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -40,7 +40,7 @@ static const char *first_word(dn_repo *repo, const char *text) {
 static const char *file_text(dn_repo *repo, const char *path) {
   dn_buf contents = {0};
   dunlin_error err = {0};
-  (void)dn_os_read_file(path, &contents, &err);
+  (void)dn_disk_read_file(path, &contents, &err);
   repo->out_of_memory |= err.status == DUNLIN_ERROR_MEMORY;
   return keep(repo, &contents);
 }
@@ -56,20 +56,20 @@ static yyjson_doc *parse(dn_repo *repo, dn_str text) {
 
 static const char *path_variable(dn_repo *repo, const char *name, const char *fallback) {
   dn_buf path = {0};
-  return dn_os_path_variable(name, &path) ? keep(repo, &path) : fallback;
+  return dn_disk_path_variable(name, &path) ? keep(repo, &path) : fallback;
 }
 
 static bool is_true(const char *variable) {
   const char *value = dn_os_variable(variable);
   static const char *const truths[] = {"1", "on", "yes", "true"};
   for (size_t i = 0; value && i < DN_COUNT(truths); i++)
-    if (strlen(value) == strlen(truths[i]) && dn_starts_with(dn_str_of(value), truths[i])) return true;
+    if (strlen(value) == strlen(truths[i]) && dn_has_prefix_in_any_case(dn_str_of(value), truths[i])) return true;
   return false;
 }
 
 static void read_environment(dn_repo *repo) {
   dn_buf caches = {0};
-  const char *home = dn_os_user_cache(&caches) ? dn_repo_text(repo, "%s/huggingface", keep(repo, &caches)) : NULL;
+  const char *home = dn_disk_user_cache(&caches) ? dn_repo_text(repo, "%s/huggingface", keep(repo, &caches)) : NULL;
   home = path_variable(repo, "HF_HOME", home);
   repo->cache = path_variable(repo, "HUGGINGFACE_HUB_CACHE", home ? dn_repo_text(repo, "%s/hub", home) : NULL);
   repo->cache = path_variable(repo, "HF_HUB_CACHE", repo->cache);
@@ -167,7 +167,7 @@ bool dn_repo_list_cached(dn_repo *repo) {
   if (!set_commit(repo, first_word(repo, file_text(repo, ref_path(repo))))) return false;
   if (read_tree(repo, file_text(repo, tree_path(repo)))) return true;
   dn_buf names = {0};
-  dn_os_list(dn_repo_text(repo, "%s/%s/snapshots/%s", repo->cache, repo->folder, repo->commit), &names);
+  dn_disk_list(dn_repo_text(repo, "%s/%s/snapshots/%s", repo->cache, repo->folder, repo->commit), &names);
   for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1) add_file(repo, names.data + at, NULL, 0);
   repo->out_of_memory |= names.failed;
   dn_buf_free(&names);
@@ -176,7 +176,7 @@ bool dn_repo_list_cached(dn_repo *repo) {
 
 bool dn_repo_adopt(dn_repo *repo, dunlin_error *err) {
   return strcmp(file_text(repo, ref_path(repo)), repo->commit) == 0 ||
-         dn_os_write_file(ref_path(repo), repo->commit, DN_SHA1_DIGITS, err);
+         dn_disk_write_file(ref_path(repo), repo->commit, DN_SHA1_DIGITS, err);
 }
 
 // ---- The hub's API ----
@@ -258,7 +258,7 @@ static bool get_tree(dn_repo *repo, dunlin_error *err) {
   ok = ok && get_pages(repo, tree, files, err);
   char *text = ok ? yyjson_mut_val_write(root, 0, NULL) : NULL;
   ok = ok && (text || dn_out_of_memory(err)) && (read_tree(repo, text) || bad_list(repo, err)) &&
-       dn_os_write_file(tree_path(repo), text, strlen(text), err);
+       dn_disk_write_file(tree_path(repo), text, strlen(text), err);
   free(text);
   yyjson_mut_doc_free(tree);
   return ok;

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "api/engine.h"
-#include "base/clock.h"
 #include "check/check.h"
 #include "native/gpu.h"
 #include "native/tuned.h"
+#include "os/os.h"
 
 #define MARGIN 0.97      // a variant must beat the best so far by more than timing's noise
 #define USUAL UINT32_MAX // as a row: the tables' own choice
@@ -171,13 +171,13 @@ static bool hold_contest(tuner *t, const contest *c, dunlin_tune_fn receive, voi
   dunlin_tune_result result = {0};
   entry best = {.verdict.micros = INFINITY};
   bool ok = true;
-  for (uint32_t i = 0; ok && i <= rows && dn_seconds_now() + 2 * t->longest < t->deadline; i++) {
-    double start = dn_seconds_now();
+  for (uint32_t i = 0; ok && i <= rows && dn_os_seconds() + 2 * t->longest < t->deadline; i++) {
+    double start = dn_os_seconds();
     uint32_t row = i ? i - 1 : USUAL;
     entry e = {0};
     ok = (c->shape.rows ? enter_matmul(t, c->shape, row, &e) : enter_attention(t, c, row, &e)) &&
          (!e.name.failed || dn_out_of_memory(t->err));
-    t->longest = fmax(t->longest, dn_seconds_now() - start);
+    t->longest = fmax(t->longest, dn_os_seconds() - start);
     if (ok && e.name.size) {
       result.tried++;
       result.wrong += !dn_passed(e.verdict);
@@ -206,8 +206,7 @@ static bool hold_contest(tuner *t, const contest *c, dunlin_tune_fn receive, voi
 bool dunlin_tune(const dunlin_model *model, const dunlin_engine_options *given, double seconds, dunlin_tune_fn receive,
                  void *user, dunlin_error *err) {
   dunlin_engine_options options = given ? *given : (dunlin_engine_options){0};
-  tuner t = {
-      {.seed = 1, .warm_up = 0.03}, .d = &model->description, .deadline = dn_seconds_now() + seconds, .err = err};
+  tuner t = {{.seed = 1, .warm_up = 0.03}, .d = &model->description, .deadline = dn_os_seconds() + seconds, .err = err};
   if (!dn_resolve_options(model, &options, &t.options, err)) return false;
   dn_gpu *gpu = t.trial.gpu = dn_native_gpu((dn_gpu_options){options.adapter, options.tier, options.checks, true}, err);
   if (!gpu) return false;

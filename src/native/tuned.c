@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "native/os.h"
+#include "os/disk.h"
 
 static uint64_t hash(uint64_t state, const void *data, size_t size) {
   for (size_t i = 0; i < size; i++) state = (state ^ ((const uint8_t *)data)[i]) * 0x100000001b3;
@@ -22,7 +22,7 @@ static bool find_path(const dn_caps *caps, dn_buf *path) {
   const char *texts[] = {caps->adapter.name, caps->adapter.driver, caps->adapter.backend};
   uint64_t name = 1;
   for (size_t i = 0; i < DN_COUNT(texts); i++) name = hash(name, texts[i], strlen(texts[i]) + 1);
-  if (!dn_os_cache_dir(path)) return false;
+  if (!dn_disk_cache_dir(path)) return false;
   dn_buf_printf(path, "/tuning/%016llx-%s", (unsigned long long)name, dunlin_tier_name(caps->tier));
   return !path->failed;
 }
@@ -30,7 +30,7 @@ static bool find_path(const dn_caps *caps, dn_buf *path) {
 dn_winners dn_load_winners(const dn_caps *caps, dn_buf *storage) {
   dn_buf path = {0};
   uint64_t sum;
-  bool read = find_path(caps, &path) && dn_os_read_file(path.data, storage, NULL);
+  bool read = find_path(caps, &path) && dn_disk_read_file(path.data, storage, NULL);
   dn_buf_free(&path);
   if (!read || storage->size % sizeof(dn_winner) != sizeof sum) return (dn_winners){0};
   size_t size = storage->size - sizeof sum;
@@ -50,7 +50,7 @@ bool dn_store_winner(const dn_caps *caps, dn_winner winner, dunlin_error *err) {
   bool ok = (!file.failed || dn_out_of_memory(err)) &&
             (find_path(caps, &path) ||
              dn_fail(err, DUNLIN_ERROR_IO, "there is no cache folder to store the results in: set XDG_CACHE_HOME")) &&
-            dn_os_write_file(path.data, file.data, file.size, err);
+            dn_disk_write_file(path.data, file.data, file.size, err);
   dn_buf_free(&path);
   dn_buf_free(&storage);
   dn_buf_free(&file);

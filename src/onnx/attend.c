@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_HEAD_SIZE = 512, RUN_BYTES = 28, SPARE_TOKENS = 2 }; // the last two: see run.wgsl and step.wgsl
+enum { RUN_BYTES = 28, SPARE_TOKENS = 2 }; // see run.wgsl and step.wgsl
 
 static bool given(const dn_value *value) { return value && value->type; }
 static uint32_t group_of(const dn_problem *p) { return p->heads / p->kv_heads; }
@@ -41,8 +41,8 @@ bool dn_attend_measure(dn_node *node, dunlin_error *err) {
   const dn_problem *p = &((dn_attend_state *)node->state)->problem;
   const dn_sizes *s = &node->sizes;
   uint32_t head_size = head_size_of(p);
-  if (head_size > MAX_HEAD_SIZE)
-    return dn_unsupported(err, "a head size of %u is above %d", DN_MAX(p->k.size, p->v.size), MAX_HEAD_SIZE);
+  if (head_size > DN_MAX_HEAD_SIZE)
+    return dn_unsupported(err, "a head size of %u is above %d", DN_MAX(p->k.size, p->v.size), DN_MAX_HEAD_SIZE);
   if (!s->tokens || !s->sequences || !s->keys) return dn_invalid(err, "there must be a query and a key");
   if (s->tokens > DN_MAX_WORKGROUPS || s->sequences > DN_MAX_WORKGROUPS || p->heads > DN_MAX_WORKGROUPS)
     return dn_unsupported(err, "query has more than %d tokens, sequences or heads", DN_MAX_WORKGROUPS);

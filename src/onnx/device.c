@@ -5,6 +5,7 @@
 #include "gpu/host.h"
 #include "native/gpu.h"
 #include "onnx/node.h"
+#include "wait/wait.h"
 
 enum { READ_BYTES = 16 << 20 }; // at a time
 
@@ -37,11 +38,6 @@ void dunlin_device_close(dunlin_device *device) {
 dunlin_tier dunlin_device_describe(const dunlin_device *device, dunlin_adapter_info *adapter) {
   if (adapter) *adapter = device->ops.caps.adapter;
   return device->ops.caps.tier;
-}
-
-bool dn_device_settle(dunlin_device *device, dunlin_error *err) {
-  while (dn_ops_check(&device->ops, NULL) && !dn_ops_compiled(&device->ops)) dn_gpu_wait(device->ops.gpu);
-  return dn_ops_check(&device->ops, err);
 }
 
 void dn_unbind(const dn_plan *plan) {
@@ -78,9 +74,9 @@ static bool read_piece(dunlin_device *device, dn_slice from, char *data, size_t 
   }
   dn_buffer *readback = device->readback.buffer;
   dn_gpu_read(gpu, device->readback, from);
-  for (; !dn_gpu_mapped(readback); dn_gpu_wait(gpu))
-    if (!dn_gpu_check(gpu, err)) return false;
-  memcpy(data, dn_gpu_mapped(readback), size);
+  const void *mapped = dn_wait_mapped(&device->ops, readback);
+  if (!mapped) return dn_ops_check(&device->ops, err);
+  memcpy(data, mapped, size);
   dn_gpu_unmap(readback);
   return true;
 }

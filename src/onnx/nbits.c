@@ -6,6 +6,7 @@
 
 #include "ops/linear.h"
 #include "ops/upload.h"
+#include "wait/wait.h"
 
 enum { A, B, SCALES, ZERO_POINTS, GROUP_INDEX, BIAS };
 enum { K, N, BITS, BLOCK_SIZE, ACCURACY_LEVEL };
@@ -143,18 +144,11 @@ static bool upload(dunlin_device *device, const dn_node *node, const dunlin_weig
   dn_uploader uploader;
   // The node's inputs stand for files.
   dn_tensor source = {matrix->type, weights->rows, matrix->cols, B, .nbits = matrix->nbits, {SCALES}, {ZERO_POINTS}};
-  dn_upload_start_small(&uploader, &device->ops, dn_tensor_bytes(&source));
+  dn_upload_start(&uploader, &device->ops, DN_MIN(dn_tensor_bytes(&source), DN_UPLOAD_BATCH));
   dn_upload_add(&uploader, &(dn_upload){source, matrix});
-  while (dn_ops_check(&device->ops, NULL) && !dn_upload_done(&uploader)) {
-    dn_range range;
-    char *to = dn_upload_next(&uploader, &range);
-    if (to) {
-      memcpy(to, (const char *)node->in[range.file].given->data + range.offset, range.size);
-      dn_upload_commit(&uploader);
-    } else {
-      dn_gpu_wait(device->ops.gpu);
-    }
-  }
+  const void *files[DUNLIN_MAX_INPUTS] = {0};
+  for (int i = B; i <= ZERO_POINTS; i++) files[i] = node->in[i].given ? node->in[i].given->data : NULL;
+  dn_wait_uploaded(&uploader, files);
   dn_unbind(&uploader.plan);
   dn_upload_end(&uploader);
   return dn_ops_check(&device->ops, err);

@@ -13,8 +13,6 @@ struct dunlin_device {
   const dn_tiled_variant *attention; // if set, in place of the tuned one: for tests
 };
 
-// Waits until the kernels are compiled.
-bool dn_device_settle(dunlin_device *device, dunlin_error *err);
 // Lets go of what a plan's dispatches are bound to.
 void dn_unbind(const dn_plan *plan);
 

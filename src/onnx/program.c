@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "onnx/node.h"
+#include "wait/wait.h"
 
 struct dunlin_program {
   dn_recorder recorder;
@@ -111,7 +112,7 @@ dunlin_program *dunlin_program_record(dunlin_device *device, const dunlin_graph 
     if (node->sizes.count) node->op->record(node);
   }
   if (dn_ops_check(&program->memory, err) && dn_ops_check(&program->recorder.sizing, err) &&
-      dn_device_settle(device, err))
+      dn_wait_compiled(&device->ops, err))
     return program;
   dunlin_program_free(program);
   return NULL;

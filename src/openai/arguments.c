@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 
-#include "openai/json.h"
-#include "text/strings.h"
+#include "base/strings.h"
+#include "openai/put.h"
 
 // ---- Writing ----
 

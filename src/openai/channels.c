@@ -1,8 +1,8 @@
 // gpt-oss's format, Harmony. A reply is a run of messages, HEADER <|message|> BODY <|end|>, and each header says where
 // its body goes: "<|start|>assistant<|channel|>analysis", or "<|channel|>commentary to=functions.NAME json".
 // Only whole tokens are markers here, so a body may quote them.
+#include "base/strings.h"
 #include "openai/parser.h"
-#include "text/strings.h"
 
 enum { MAX_HEADER = 512 };
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "openai/order.h"
+#include "openai/put.h"
 
 #define ANY_OBJECT "{\"type\":\"object\"}"
 

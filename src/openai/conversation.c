@@ -1,7 +1,7 @@
 // A chat request's messages, through the model's template, to its prompt.
+#include "base/strings.h"
 #include "chat/chat.h"
 #include "openai/order.h"
-#include "text/strings.h"
 
 static void check_content(const dn_field *content) {
   if (content->value && !yyjson_is_str(content->value) && !yyjson_is_arr(content->value))

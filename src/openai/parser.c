@@ -1,6 +1,7 @@
 #include "openai/parser.h"
 
-#include "text/strings.h"
+#include "base/strings.h"
+#include "openai/put.h"
 
 // No marker, here or among the tool formats, holds its own first byte twice. So where a match fails, only the latest
 // byte can start another.

@@ -4,7 +4,7 @@
 
 #include "chat/tools.h"
 #include "openai/arguments.h"
-#include "openai/json.h"
+#include "openai/field.h"
 #include "text/tokenizer.h"
 
 typedef struct {

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "openai/put.h"
+
 static const char base64[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 static bool is_chat(const dn_reply *reply) { return reply->order.endpoint == DUNLIN_CHAT_COMPLETIONS; }

@@ -97,7 +97,7 @@ const char *dn_tiled_kernel_name(dn_tiled_kernel kernel) {
   return kernel == DN_TILED_THREADS ? "threads" : kernel == DN_TILED_MATRIX ? "matrix" : "rows";
 }
 
-void dn_name_decode(dn_buf *name, const dn_decode_variant *v) {
+static void name_decode(dn_buf *name, const dn_decode_variant *v) {
   dn_buf_printf(name, "attention/decode %ux%u over %u%s", v->queries, v->keys, v->threads, v->split ? " split" : "");
 }
 
@@ -115,5 +115,5 @@ void dn_name_attention(dn_buf *name, const dn_attention_choice *choice, uint32_t
   else if (split && choice->fused.rows)
     dn_name_tiled(name, &choice->fused);
   else
-    dn_name_decode(name, &choice->decode[split]);
+    name_decode(name, &choice->decode[split]);
 }

@@ -5,7 +5,7 @@
 #include "ops/linear.h"
 #include "ops/upload.h"
 
-enum { DN_MAX_EXPERTS = 1024, DN_MAX_USED_EXPERTS = 32 };
+enum { DN_MAX_USED_EXPERTS = 32 };
 
 // ---- Weights ----
 

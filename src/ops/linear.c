@@ -28,7 +28,7 @@ void dn_norm(dn_plan *plan, const dn_norm_call *call) {
   dn_plan_add(plan, "norm.wgsl", (dn_launch){"norm", {{call->axis}}});
 }
 
-void dn_plan_activation(dn_plan *plan, dn_activation activation) {
+static void set_activation(dn_plan *plan, dn_activation activation) {
   static const char *const names[] = {[DN_SILU] = "silu", [DN_GELU] = "gelu", [DN_CLAMPED] = "clamped"};
   dn_plan_set(plan, "ACTIVATION=%s ALPHA=%u LIMIT=%u", names[activation.kind], dn_float_bits(activation.alpha),
               dn_float_bits(activation.limit));
@@ -45,7 +45,7 @@ static void set_variant(dn_plan *plan, const dn_matmul_variant *v) {
   const dn_caps *caps = &plan->ops->caps;
   dn_plan_set(plan,
               "THREADS=%u TILE_TOKENS=%u TILE_ROWS=%u ACROSS_TOKENS=%u ACROSS_ROWS=%u ACROSS_DEPTH=%u DEPTH=%u "
-              "AHEAD=%u TURN=%u",
+              "AHEAD=%u DN_TURN=%u",
               dn_matmul_threads(caps, v), v->tile_tokens, v->tile_rows, v->across_tokens, v->across_rows,
               v->across_depth, v->depth, v->ahead, v->turn);
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);
@@ -76,7 +76,7 @@ dn_launch dn_plan_matmul(dn_plan *plan, const dn_matmul_call *call, uint32_t fir
               call->bias.size != 0, call->gains.size != 0, call->factors.size != 0);
   dn_plan_set(plan, "GATES=%d SCALE=%u SOFTCAP=%u", call->gates, dn_float_bits(call->scale == 1 ? 0 : call->scale),
               dn_float_bits(call->softcap));
-  dn_plan_activation(plan, call->activation);
+  set_activation(plan, call->activation);
   dn_plan_input(plan, call->input);
   if (call->output) dn_plan_output(plan, call->output);
   dn_plan_bind(plan, "result", call->result);

@@ -54,8 +54,6 @@ dn_launch dn_plan_matmul(dn_plan *plan, const dn_matmul_call *call, uint32_t fir
 const char *dn_matmul_file(const dn_matmul_variant *variant);
 // A launch, still without a grid, that multiplies by so many rows of a matrix.
 dn_launch dn_matrix_work(const char *label, const dn_matrix *matrix, uint32_t rows);
-// Gives the next dispatch what kernels/activation.wgsl needs.
-void dn_plan_activation(dn_plan *plan, dn_activation activation);
 
 enum { DN_MIXER_INPUTS = DN_ALPHA + 1 - DN_Q };
 

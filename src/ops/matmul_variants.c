@@ -95,6 +95,10 @@ static double tiled_cost(const dn_matmul_variant *v, dn_matmul_shape shape, uint
          12000.0 * v->turn * v->tile_tokens;
 }
 
+uint32_t dn_most_parts(const dn_matmul_variant *v, dn_matmul_shape shape) {
+  return DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
+}
+
 dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
   dn_tuning tuning = dn_tuning_for(caps);
   dn_matmul_choice best = {0};
@@ -109,7 +113,7 @@ dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape) {
     uint32_t panels = shape.rows / 16 / tuning.cores;
     if (v->most_panels && (panels < v->least_panels || panels > v->most_panels)) continue;
     if (vector && v->tile_tokens >= shape.tokens) return (dn_matmul_choice){v, 1};
-    uint32_t most_parts = DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
+    uint32_t most_parts = dn_most_parts(v, shape);
     if (v->resident) most_parts = DN_MIN(most_parts, v->resident * tuning.cores / groups_of(v, shape));
     for (uint32_t parts = v->resident ? DN_MAX(most_parts, 1) : 1; !vector && parts <= DN_MAX(most_parts, 1); parts++) {
       double cost = tiled_cost(v, shape, parts, tuning.cores);

@@ -47,8 +47,8 @@ dn_slice dn_ops_buffer(dn_ops *ops, uint64_t size) {
   ops->allocated += size;
   if (size > ops->caps.max_binding)
     dn_error_set(dn_ops_failure(ops), DUNLIN_ERROR_MEMORY,
-                 "it needs a buffer of %llu MB, past this GPU's limit of %llu MB", (unsigned long long)size / 1000000,
-                 (unsigned long long)ops->caps.max_binding / 1000000);
+                 "it needs a buffer of %llu MB, past this GPU's limit of %llu MB",
+                 DN_CEIL_DIV((unsigned long long)size, 1000000), (unsigned long long)ops->caps.max_binding / 1000000);
   if (!ops->gpu || ops->failure.status) return (dn_slice){NULL, 0, size};
   dn_slice slice = dn_gpu_buffer(ops->gpu, DN_BUFFER_STORAGE, size);
   dn_buf_add(&ops->buffers, (const void *)&slice.buffer,

@@ -10,7 +10,7 @@ const dn_recurrent_variant dn_recurrent_variants[] = {
 };
 const size_t dn_recurrent_variant_count = DN_COUNT(dn_recurrent_variants);
 
-enum { MAX_TAPS = 8, MAX_SIZE = 256 }; // a chunk must hold all tokens that see a run's first window
+enum { MAX_SIZE = 256 };
 
 uint32_t dn_scan_threads(const dn_caps *caps, const dn_recurrent_variant *v) {
   return v->workers * (v->matrix ? caps->adapter.subgroup_max : 1);
@@ -46,9 +46,9 @@ bool dn_fit_recurrent(const dn_caps *caps, const dn_recurrent_shape *shape, dn_r
 bool dn_choose_recurrent(const dn_caps *caps, const dn_recurrent_shape *shape, dn_recurrent_variant *variant,
                          dunlin_error *err) {
   const dn_recurrence *d = &shape->sizes;
-  if (d->taps < 2 || d->taps > MAX_TAPS)
+  if (d->taps < 2 || d->taps > DN_MAX_TAPS)
     return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "a convolution of %u taps is not supported: it must have 2 to %d",
-                   d->taps, MAX_TAPS);
+                   d->taps, DN_MAX_TAPS);
   if (shape->mixer == DN_DELTA_NET &&
       (d->key_size % 16 || d->value_size % 16 || d->key_size - 1 >= MAX_SIZE || d->value_size - 1 >= MAX_SIZE))
     return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED,

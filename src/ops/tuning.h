@@ -85,6 +85,8 @@ dn_form dn_choose_gated_form(const dn_caps *caps, uint32_t tokens, bool quantize
 dn_form dn_staged_form(dn_form form, dn_type type);
 uint32_t dn_matmul_threads(const dn_caps *caps, const dn_matmul_variant *variant);
 bool dn_matmul_runs(const dn_caps *caps, const dn_matmul_variant *variant, dn_form form);
+// Into how many parts a tiled variant may split the columns. It may be zero.
+uint32_t dn_most_parts(const dn_matmul_variant *variant, dn_matmul_shape shape);
 dn_matmul_choice dn_choose_matmul(const dn_caps *caps, dn_matmul_shape shape);
 
 // ---- Attention ----
@@ -156,7 +158,6 @@ bool dn_choose_attention(const dn_caps *caps, dn_heads heads, dn_attention_choic
 const char *dn_form_name(dn_form form);
 const char *dn_tiled_kernel_name(dn_tiled_kernel kernel);
 void dn_name_matmul(dn_buf *name, const dn_matmul_variant *variant);
-void dn_name_decode(dn_buf *name, const dn_decode_variant *variant);
 void dn_name_tiled(dn_buf *name, const dn_tiled_variant *variant);
 // The variant that serves one run of so many tokens.
 void dn_name_attention(dn_buf *name, const dn_attention_choice *choice, uint32_t tokens, bool split);

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { BATCH_BYTES = 16 << 20, BATCH_PIECES = 256, PANEL = 16 };
+enum { LARGEST_BATCH = 64 << 20, BATCH_PIECES = 256, PANEL = 16 };
 enum { RECENT = 6 }; // how far back a piece looks for a read or a dispatch to share: an expert's matrices and biases
 
 // Mirrors `Piece` in kernels/weights/source.wgsl.
@@ -42,10 +42,13 @@ static file_read *reads_of(const dn_uploader *u) { return (file_read *)(void *)u
 static size_t read_count(const dn_uploader *u) { return u->reads.size / sizeof(file_read); }
 static size_t piece_count(const dn_uploader *u) { return u->pieces.size / sizeof(piece); }
 
-void dn_upload_start(dn_uploader *uploader, dn_ops *ops) { dn_upload_start_small(uploader, ops, BATCH_BYTES); }
+uint64_t dn_upload_batch_for(const dn_tensor *tensor) {
+  uint64_t block = 32ULL * tensor->column_step * dn_types[tensor->type].bytes;
+  return DN_MIN(DN_MAX(block, DN_UPLOAD_BATCH), LARGEST_BATCH);
+}
 
-void dn_upload_start_small(dn_uploader *uploader, dn_ops *ops, uint64_t bytes) {
-  *uploader = (dn_uploader){{ops}, .batch_bytes = (size_t)DN_MIN(bytes, BATCH_BYTES)};
+void dn_upload_start(dn_uploader *uploader, dn_ops *ops, uint64_t batch_bytes) {
+  *uploader = (dn_uploader){{ops}, .batch_bytes = (size_t)batch_bytes};
   if (!ops->gpu) return;
   uint64_t data = DN_ROUND_UP(uploader->batch_bytes, 16) + 16; // repacking can read a word past its bytes
   for (size_t i = 0; i < DN_UPLOAD_BUFFERS; i++)
@@ -174,8 +177,9 @@ static void add_rows(dn_uploader *u, const dn_upload *upload, const dn_tensor *s
     for (uint64_t bytes; h.rows && (bytes = locate(source, &h, row, ranges)) > u->batch_bytes;)
       h.rows = (uint32_t)(h.rows * (uint64_t)u->batch_bytes / bytes) / granule * granule;
     if (!h.rows) {
-      dn_error_set(dn_ops_failure(ops), DUNLIN_ERROR_UNSUPPORTED, "a matrix of %u rows of %u columns is too large",
-                   source->rows, source->cols);
+      dn_error_set(dn_ops_failure(ops), DUNLIN_ERROR_UNSUPPORTED,
+                   "a matrix of %u rows of %u columns is too large: its least piece passes %zu MiB", source->rows,
+                   source->cols, u->batch_bytes >> 20);
       return;
     }
     piece p = {h, .dispatch = find_dispatch(u, upload, to), DN_CEIL_DIV(h.rows, matrix ? PANEL : 64)};

@@ -18,7 +18,7 @@ typedef struct {
   uint32_t length_slot;            // ...as this f32
 } dn_upload;
 
-enum { DN_UPLOAD_BUFFERS = 3 };
+enum { DN_UPLOAD_BUFFERS = 3, DN_UPLOAD_BATCH = 16 << 20 };
 
 typedef struct {
   dn_plan plan;                  // the repacking dispatches, each of which can serve many pieces
@@ -37,9 +37,10 @@ typedef struct {
   dn_slice damaged, verdict; // see kernels/weights/source.wgsl; and its readback
 } dn_uploader;
 
-void dn_upload_start(dn_uploader *uploader, dn_ops *ops);
-// The same with smaller buffers, where `bytes` are enough for a batch.
-void dn_upload_start_small(dn_uploader *uploader, dn_ops *ops, uint64_t bytes);
+// DN_UPLOAD_BATCH, or more if the tensor lies column by column and 32 of those need it.
+uint64_t dn_upload_batch_for(const dn_tensor *tensor);
+// Each of its buffers holds a batch.
+void dn_upload_start(dn_uploader *uploader, dn_ops *ops, uint64_t batch_bytes);
 void dn_upload_add(dn_uploader *uploader, const dn_upload *upload);
 // The range that many after the next, for a host that reads ahead. False past the last.
 bool dn_upload_peek(const dn_uploader *uploader, size_t ahead, dn_range *range);

@@ -24,7 +24,7 @@ bool dn_force_matmul(const dn_caps *caps, dn_matmul_shape shape, uint32_t row, u
   if (!dn_matmul_runs(caps, v, dn_staged_form(shape.form, shape.type)) ||
       vector != (shape.tokens <= DN_VECTOR_TOKENS) || (vector && v->tile_tokens < shape.tokens))
     return false;
-  uint32_t most_parts = vector ? 1 : DN_MIN(shape.room / DN_ROUND_UP(shape.tokens, v->tile_tokens), shape.cols / 256);
+  uint32_t most_parts = vector ? 1 : dn_most_parts(v, shape);
   *choice = (dn_matmul_choice){v, DN_MAX(DN_MIN(parts, most_parts), 1)};
   return true;
 }

@@ -32,7 +32,7 @@ bool dn_bpe_add_merge(dn_bpe *bpe, const dn_vocab *vocab, dn_str left, dn_str ri
     merge.id = find_joined(vocab, left, right, bpe->merges[bpe->listed].id);
   if (merge.id == DN_NO_TOKEN)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "merge %u, \"%.*s\" + \"%.*s\", names a token that the vocabulary lacks",
-                   bpe->listed + 1, DN_EXCERPT(left), DN_EXCERPT(right));
+                   bpe->listed + 1, DN_QUOTE(left), DN_QUOTE(right));
   bpe->merges[++bpe->listed] = merge;
   return true;
 }
@@ -41,7 +41,7 @@ bool dn_bpe_add_merge_line(dn_bpe *bpe, const dn_vocab *vocab, dn_str line, dunl
   const char *space = line.size ? memchr(line.data + 1, ' ', line.size - 1) : NULL;
   if (!space)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "merge %u, \"%.*s\", is not a pair of tokens", bpe->listed + 1,
-                   DN_EXCERPT(line));
+                   DN_QUOTE(line));
   size_t left = (size_t)(space - line.data);
   return dn_bpe_add_merge(bpe, vocab, (dn_str){line.data, left}, (dn_str){space + 1, line.size - left - 1}, err);
 }

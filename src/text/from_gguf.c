@@ -1,8 +1,8 @@
 // Reads a tokenizer from the tokenizer.ggml.* keys of a GGUF file.
 #include <math.h>
 
+#include "base/strings.h"
 #include "text/pipeline.h"
-#include "text/strings.h"
 
 #define KEY(name) "tokenizer.ggml." name
 
@@ -114,7 +114,7 @@ static bool read_byte_level(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *
     return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED,
                    "the file names no pre-tokenizer in " KEY("pre") ": convert it again");
   const struct pre_tokenizer *pre = pre_tokenizer_named(name);
-  if (!pre) return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "pre-tokenizer \"%.*s\" is not supported", DN_EXCERPT(name));
+  if (!pre) return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "pre-tokenizer \"%.*s\" is not supported", DN_QUOTE(name));
   for (size_t i = 0; i < DN_COUNT(pre->patterns) && pre->patterns[i]; i++)
     if (!dn_splitter_add(&t->splitter, pre->patterns[i], err)) return false;
   t->nfc = pre->nfc;
@@ -184,7 +184,7 @@ static bool read_model(dn_tokenizer *t, const dn_gguf *gguf, dunlin_error *err) 
   if (dn_str_is(model, "gpt2")) return read_byte_level(t, gguf, err);
   if (dn_str_is(model, "llama")) return read_sentencepiece(t, gguf, false, err);
   if (dn_str_is(model, "gemma4")) return read_sentencepiece(t, gguf, true, err);
-  return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "tokenizer model \"%.*s\" is not supported", DN_EXCERPT(model));
+  return dn_fail(err, DUNLIN_ERROR_UNSUPPORTED, "tokenizer model \"%.*s\" is not supported", DN_QUOTE(model));
 }
 
 dn_tokenizer *dn_tokenizer_from_gguf(const dn_gguf *gguf, dunlin_error *err) {

@@ -1,4 +1,5 @@
 // Reads a tokenizer from tokenizer.json, as the `tokenizers` package writes it, and from tokenizer_config.json.
+#include "base/strings.h"
 #include "format/json.h"
 #include "text/pipeline.h"
 
@@ -31,7 +32,7 @@ static bool malformed(const reader *r, const char *problem) {
 
 static bool unsupported(const reader *r, const char *what, dn_str name, const char *how) {
   return dn_fail(r->err, DUNLIN_ERROR_UNSUPPORTED, "tokenizer.json: %s \"%.*s\" is not supported%s", what,
-                 DN_EXCERPT(name), how);
+                 DN_QUOTE(name), how);
 }
 
 // ---- Steps ----
@@ -188,7 +189,7 @@ static bool list_added_tokens(reader *r, yyjson_val *root, yyjson_val *config, d
 static bool count_id(reader *r, uint64_t id, dn_str spelling, size_t listed, uint64_t *count) {
   if (id >= (uint64_t)listed + MAX_ID_GAPS)
     return dn_fail(r->err, DUNLIN_ERROR_FORMAT, "tokenizer.json: token \"%.*s\" has no id that fits %zu tokens",
-                   DN_EXCERPT(spelling), listed);
+                   DN_QUOTE(spelling), listed);
   *count = DN_MAX(*count, id + 1);
   return true;
 }
@@ -247,7 +248,7 @@ static bool read_merges(reader *r, yyjson_val *model) {
 static bool find_named(reader *r, const char *role, dn_str name, uint32_t *id) {
   if (!name.size || (*id = dn_vocab_find(&r->t->vocab, name)) != DN_NO_TOKEN) return true;
   return dn_fail(r->err, DUNLIN_ERROR_FORMAT, "the tokenizer's %s, \"%.*s\", is not in its vocabulary", role,
-                 DN_EXCERPT(name));
+                 DN_QUOTE(name));
 }
 
 // A token is named by its text, or by an object with its "content".
@@ -291,13 +292,10 @@ static bool read_tokenizer(reader *r, yyjson_val *root, yyjson_val *config) {
 }
 
 static yyjson_doc *parse(const char *name, dn_str json, dunlin_error *err) {
-  yyjson_read_err failure;
-  size_t mark = json.size >= 3 && memcmp(json.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; // a byte order mark
-  yyjson_doc *doc =
-      yyjson_read_opts((char *)json.data + mark, json.size - mark, YYJSON_READ_ALLOW_INF_AND_NAN, NULL, &failure);
-  if (!doc)
-    dn_error_set(err, failure.code == YYJSON_READ_ERROR_MEMORY_ALLOCATION ? DUNLIN_ERROR_MEMORY : DUNLIN_ERROR_FORMAT,
-                 "%s: %s at byte %zu", name, failure.msg, mark + failure.pos);
+  size_t mark = dn_has_prefix(json, "\xef\xbb\xbf") ? 3 : 0; // a byte order mark
+  dunlin_error cause;
+  yyjson_doc *doc = dn_json_parse(dn_str_from(json, mark), &cause);
+  if (!doc) dn_error_set(err, cause.status, "%s: %s", name, cause.message);
   return doc;
 }
 

@@ -4,7 +4,7 @@
 #include <pcre2.h>
 #include <string.h>
 
-#include "text/strings.h"
+#include "base/strings.h"
 #include "text/unicode.h"
 
 enum { BASE_WORK = 4096, WORK_PER_BYTE = 512 }; // in items of a pattern tried, and bytes passed over

@@ -1,8 +1,8 @@
 // Assembles a tokenizer, and answers questions about its tokens.
 #include <stdlib.h>
 
+#include "base/strings.h"
 #include "text/pipeline.h"
-#include "text/strings.h"
 
 // Many files name only the end of the sequence, though the model ends its turn with one of these.
 static const struct {

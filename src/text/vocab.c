@@ -128,16 +128,16 @@ bool dn_vocab_define(dn_vocab *vocab, uint32_t id, dn_str spelling, dn_token_kin
                    id, DN_MAX_SPELLING);
   if (kind == DN_TOKEN_BYTE && dn_spelled_byte(spelling) < 0)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "token %u, \"%.*s\", is marked as a byte but names none", id,
-                   DN_EXCERPT(spelling));
+                   DN_QUOTE(spelling));
   uint32_t hash = hash_of(spelling), *slot = slot_of(vocab, spelling, hash);
   if (!slot) return dn_fail(err, DUNLIN_ERROR_FORMAT, "the hashes of more than %u tokens collide", DN_MAX_PROBES);
   if (slot_id(*slot) == id) return true;
   if (*slot)
-    return dn_fail(err, DUNLIN_ERROR_FORMAT, "token \"%.*s\" has two ids, %u and %u", DN_EXCERPT(spelling),
+    return dn_fail(err, DUNLIN_ERROR_FORMAT, "token \"%.*s\" has two ids, %u and %u", DN_QUOTE(spelling),
                    slot_id(*slot), id);
   if (vocab->tokens[id].spelling_size)
     return dn_fail(err, DUNLIN_ERROR_FORMAT, "token id %u is both \"%.*s\" and \"%.*s\"", id,
-                   DN_EXCERPT(dn_vocab_spelling(vocab, id)), DN_EXCERPT(spelling));
+                   DN_QUOTE(dn_vocab_spelling(vocab, id)), DN_QUOTE(spelling));
 
   char *text = dn_buf_extend(&vocab->text, 2 * spelling.size);
   if (!text) return dn_out_of_memory(err);

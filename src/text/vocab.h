@@ -67,6 +67,3 @@ static inline dn_str dn_vocab_bytes(const dn_vocab *vocab, uint32_t id) {
 
 // The byte that a spelling such as "<0x0A>" names, or -1.
 int dn_spelled_byte(dn_str spelling);
-
-// The arguments of "%.*s" for the start of a string from a file.
-#define DN_EXCERPT(string) (int)DN_MIN((string).size, (size_t)80), (string).data

@@ -11,7 +11,7 @@ static inline void gguf_number(dn_buf *out, uint64_t number, size_t size) { dn_b
 
 static inline void gguf_string(dn_buf *out, const char *prefix, dn_str text) {
   gguf_number(out, strlen(prefix) + text.size, 8);
-  dn_buf_add(out, prefix, strlen(prefix));
+  dn_put(out, prefix);
   dn_buf_add(out, text.data, text.size);
 }
 

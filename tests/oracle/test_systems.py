@@ -20,11 +20,11 @@ ON_ALL_THREE = "pthread strings"
 LIBRARIES = "curl histedit microhttpd openssl pb_decode pcre2 utf8proc webgpu yyjson"
 
 
-def test_only_two_files_call_the_system():
+def test_only_one_file_calls_the_system():
     known = set(f"{ISO_C} {ON_ALL_THREE} {LIBRARIES}".split())
     files = [file for folder in ("src", "app", "include") for file in (ROOT / folder).rglob("*.[ch]")]
     callers = {file for file in files if set(re.findall(r"#include <(\w+)", file.read_text())) - known}
-    assert callers == {ROOT / "src/native/os.c", ROOT / "app/common/os.c"}
+    assert callers == {ROOT / "src/os/os.c"}
 
 
 @pytest.mark.parametrize("target", [WINDOWS, MACOS])
@@ -58,15 +58,8 @@ def test_the_sources_compile(build, tmp_path, target):
 @slow
 def test_the_calls_of_windows_under_wine(tmp_path):
     prefix, program, name = ROOT / ".deps/wine", tmp_path / "calls.exe", "é€😀"
-    sources = [
-        "tests/oracle/windows_calls.c",
-        "src/native/os.c",
-        "src/native/disk.c",
-        "app/common/os.c",
-        "app/common/bytes.c",
-        *ROOT.glob("src/base/*.c"),
-    ]
-    includes = [f"-I{ROOT / folder}" for folder in ("include", "src", "app/common")]
+    sources = ["tests/oracle/windows_calls.c", *ROOT.glob("src/os/*.c"), *ROOT.glob("src/base/*.c")]
+    includes = [f"-I{ROOT / folder}" for folder in ("include", "src")]
     run(*ZIG, WINDOWS, *includes, *(ROOT / source for source in sources), "-lbcrypt", "-lws2_32", "-o", program)
     if not (prefix / "usr/lib/wine/wine64").exists():
         run(ROOT / "tools/setup-web.sh", prefix, "wine64")

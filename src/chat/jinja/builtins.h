@@ -30,7 +30,7 @@ typedef struct jj_builtin {
   unsigned variant;       // tells apart the rows that share a function
 } jj_builtin;
 
-extern const jj_builtin jj_string_builtins[], jj_collection_builtins[];
+extern const jj_builtin jj_scalar_builtins[], jj_string_builtins[], jj_collection_builtins[];
 
 // NULL if there is none.
 const jj_builtin *jj_find_builtin(jj *j, unsigned role, jj_value name);

@@ -20,7 +20,7 @@ static const dn_onnx_value *find(const dn_onnx_graph *graph, const char *name, u
 
 static const dn_onnx_value *see_through(const dn_onnx_value *value) {
   double to = dn_onnx_number(dn_onnx_maker(value, "Cast"), "to", 0);
-  bool same = to == DN_ONNX_F32 || to == DN_ONNX_F16 || to == DN_ONNX_BF16 || dn_onnx_maker(value, "Identity");
+  bool same = to == DUNLIN_F32 || to == DUNLIN_F16 || to == DN_ONNX_BF16 || dn_onnx_maker(value, "Identity");
   return same && value ? value->node->inputs[0] : value;
 }
 

@@ -1,21 +1,12 @@
 // The nodes and constants of an ONNX file. Tensors are located, not read, wherever they lie.
 #pragma once
 
+#include "dunlin_ops.h"
 #include "format/loader.h"
 
 enum { DN_ONNX_INPUTS = 16, DN_ONNX_LIST = 4 };
 
-// TensorProto.DataType.
-enum {
-  DN_ONNX_F32 = 1,
-  DN_ONNX_U8 = 2,
-  DN_ONNX_I32 = 6,
-  DN_ONNX_I64 = 7,
-  DN_ONNX_F16 = 10,
-  DN_ONNX_BF16 = 16,
-  DN_ONNX_U4 = 21,
-  DN_ONNX_I4 = 22,
-};
+enum { DN_ONNX_BF16 = 16 }; // the one TensorProto.DataType that files have beside those of dunlin_dtype
 
 // The first few of `count` integers.
 typedef struct {

@@ -65,7 +65,7 @@ bool dn_onnx_is_bookkeeping(const dn_onnx_value *value) {
   const dn_onnx_tensor *t = value->tensor;
   bool single = t->dims.count <= DN_ONNX_LIST; // one float, such as a mask's minus infinity
   for (uint64_t i = 0; single && i < t->dims.count; i++) single = t->dims.at[i] == 1;
-  return single || t->type == DN_ONNX_I64 || t->type == DN_ONNX_I32;
+  return single || t->type == DUNLIN_I64 || t->type == DUNLIN_I32;
 }
 
 uint32_t dn_onnx_count(const dn_onnx_match *m, const dn_onnx_node *node, const char *name, double fallback,

@@ -53,7 +53,7 @@ static void *allocate(reader *r, size_t size) {
 
 static bool take_text(reader *r, field f, const char **text) {
   if (f.value > MAX_NAME || memchr(f.bytes.data, 0, f.bytes.size))
-    return dn_fail(r->err, DUNLIN_ERROR_FORMAT, "a name is too long or holds a NUL");
+    return dn_fail(r->err, DUNLIN_ERROR_FORMAT, "a name is longer than %d bytes or holds a NUL", MAX_NAME);
   char *copy = allocate(r, f.bytes.size + 1);
   if (copy) *text = memcpy(copy, f.bytes.data, f.bytes.size);
   return copy;
@@ -80,7 +80,10 @@ static bool add_input(reader *r, field f, dn_onnx_node *node) {
 
 // Steps back to the start of the field's bytes, which are a message.
 static frame *enter(reader *r, field f, message kind) {
-  if (r->depth == MAX_DEPTH) return (void)dn_fail(r->err, DUNLIN_ERROR_UNSUPPORTED, "subgraphs nest too deeply"), NULL;
+  if (r->depth == MAX_DEPTH)
+    return (void)dn_fail(r->err, DUNLIN_ERROR_UNSUPPORTED, "subgraphs nest too deeply: past %d messages in each other",
+                         MAX_DEPTH),
+           NULL;
   const frame *outer = &r->stack[r->depth - 1];
   r->stack[r->depth] = (frame){kind, r->at, outer->graph, outer->node, outer->attribute, outer->tensor, NULL, "", ""};
   r->at -= f.value;
@@ -211,7 +214,7 @@ static bool take_entry(reader *r, const frame *entry) {
 
 static void take_raw_integers(const frame *in) {
   dn_onnx_tensor *t = in->tensor;
-  size_t size = t->type == DN_ONNX_I64 ? 8 : t->type == DN_ONNX_I32 ? 4 : 0;
+  size_t size = t->type == DUNLIN_I64 ? 8 : t->type == DUNLIN_I32 ? 4 : 0;
   for (size_t at = 0; size && !t->data.file && t->size <= sizeof in->head && at + size <= t->size; at += size) {
     uint64_t bits = dn_little_endian(in->head + at, size);
     add_integer(&t->ints, size == 4 ? (uint64_t)(int32_t)bits : bits);

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#define TURN 6.283185307179586
-
 // Each row lies this much further out than the last, whose error in BF16 then still predicts it to 0.05 radians.
 enum { STRIDE = 7 };
 
@@ -78,7 +76,7 @@ bool dn_onnx_fit_row(dn_onnx_fit *fit, const char *cosines, const char *sines, d
     double expected = fit->position == 1 ? 0 : fit->frequencies[i] * fit->position,
            gain = sqrt((double)x[i] * x[i] + (double)y[i] * y[i]);
     double error = atan2((double)y[i], (double)x[i]) - expected;
-    error -= TURN * floor(error / TURN + 0.5);
+    error -= DN_TURN * floor(error / DN_TURN + 0.5);
     fit->gains += gain;
     rotary->gain = (float)(fit->gains / ++fit->gain_count);
     // Exporters multiply position and frequency in f32.

@@ -25,13 +25,13 @@ static double element_count(const dn_onnx_tensor *t) {
 }
 
 static dn_type float_type(uint64_t type) {
-  return type == DN_ONNX_F32 ? DN_F32 : type == DN_ONNX_F16 ? DN_F16 : type == DN_ONNX_BF16 ? DN_BF16 : DN_TYPE_COUNT;
+  return type == DUNLIN_F32 ? DN_F32 : type == DUNLIN_F16 ? DN_F16 : type == DN_ONNX_BF16 ? DN_BF16 : DN_TYPE_COUNT;
 }
 
 // Where a constant lies that must have this type and so many bytes.
 static dn_address locate(const dn_onnx_match *m, const dn_onnx_value *value, uint64_t type, uint64_t bytes) {
   const dn_onnx_tensor *t = constant(m, value);
-  double each = type == DN_ONNX_F32 ? 4 : type == DN_ONNX_U8 ? 1 : type >= DN_ONNX_U4 ? 0.5 : 2;
+  double each = type == DUNLIN_F32 ? 4 : type == DUNLIN_U8 ? 1 : type >= DUNLIN_U4 ? 0.5 : 2;
   if (t->type != type) dn_onnx_refuse_value(m, value, "its type is not one that dunlin reads there");
   if (m->err->status) return (dn_address){0};
   if (element_count(t) * each != (double)bytes)
@@ -85,11 +85,11 @@ static dn_nbits nbits_of(const dn_onnx_match *m, const dn_onnx_node *node) {
 static dn_tensor quantized(const dn_onnx_match *m, const dn_onnx_node *node, uint32_t first, uint64_t type,
                            dn_tensor t) {
   const dn_onnx_value *scales = stored(node->inputs[2]), *zeros = stored(node->inputs[3]);
-  uint64_t scale_type = constant(m, scales)->type == DN_ONNX_F16 ? DN_ONNX_F16 : DN_ONNX_F32, rows = t.rows;
+  uint64_t scale_type = constant(m, scales)->type == DUNLIN_F16 ? DUNLIN_F16 : DUNLIN_F32, rows = t.rows;
   t.type = t.nbits.bits == 8 ? DN_Q8_0 : DN_Q4_0;
-  t.nbits.scale_bytes = scale_type == DN_ONNX_F16 ? 2 : 4;
+  t.nbits.scale_bytes = scale_type == DUNLIN_F16 ? 2 : 4;
   t.nbits.zero_points = zeros;
-  t.signed_codes = type == DN_ONNX_I4;
+  t.signed_codes = type == DUNLIN_I4;
   if (m->err->status) return (dn_tensor){0};
   dn_address codes = locate(m, stored(node->inputs[first]), type, rows * dn_part_bytes(&t, DN_CODES));
   t.file = codes.file;
@@ -108,7 +108,7 @@ static dn_onnx_linear product(const dn_onnx_match *m, const dn_onnx_value *value
   dn_tensor t = {.rows = dn_onnx_count(m, node, "N", 0, DN_MAX_VOCABULARY),
                  dn_onnx_count(m, node, "K", 0, DN_MAX_VOCABULARY)};
   t.nbits = nbits_of(m, node);
-  dn_onnx_linear linear = {quantized(m, node, 1, DN_ONNX_U8, t), .input = node->inputs[0]};
+  dn_onnx_linear linear = {quantized(m, node, 1, DUNLIN_U8, t), .input = node->inputs[0]};
   if (node->inputs[5]) linear.bias = dn_onnx_floats(m, node->inputs[5]);
   return linear;
 }
@@ -156,10 +156,10 @@ static dn_tensor quantized_table(const dn_onnx_match *m, const dn_onnx_node *nod
   dn_tensor t = shape_of(m, codes);
   t.nbits = nbits_of(m, node);
   double axis = dn_onnx_number(node, "quantize_axis", 1);
-  if (type == DN_ONNX_U8) t.cols *= 8 / t.nbits.bits;
+  if (type == DUNLIN_U8) t.cols *= 8 / t.nbits.bits;
   // Tensors of four bits do not pad their rows, and unsigned ones have no zero point of their own.
-  bool nibbles = t.nbits.bits == 4 && (type == DN_ONNX_I4 || (type == DN_ONNX_U4 && node->inputs[3]));
-  if ((type != DN_ONNX_U8 && !nibbles) || (axis != 1 && axis != -1) ||
+  bool nibbles = t.nbits.bits == 4 && (type == DUNLIN_I4 || (type == DUNLIN_U4 && node->inputs[3]));
+  if ((type != DUNLIN_U8 && !nibbles) || (axis != 1 && axis != -1) ||
       t.cols % (t.nbits.block << (nibbles && node->inputs[3])))
     dn_onnx_refuse(m, node, "its rows must be whole blocks, and their zero points whole bytes");
   return quantized(m, node, 0, type, t);

@@ -104,7 +104,7 @@ static void write_files(folder *f) {
                      : write_safetensors(&to->head, first, end);
     } else if (!to->head.size) {
       char *text = yyjson_val_write(to->contents, YYJSON_WRITE_ALLOW_INF_AND_NAN, NULL);
-      dn_buf_printf(&to->head, "%s", text ? text : "");
+      dn_put(&to->head, text ? text : "");
       free(text);
     }
     to->size = to->head.size + data % (1ULL << 62);

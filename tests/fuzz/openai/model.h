@@ -3,7 +3,8 @@
 
 #include "../../probes/openai/play.h"
 #include "../harness.h"
-#include "text/strings.h"
+#include "base/strings.h"
+#include "openai/put.h"
 #include "text/unicode.h"
 
 #define MESSAGES                                                                                                       \

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "../harness.h"
+#include "base/strings.h"
 #include "format/json.h"
 #include "text/pipeline.h"
-#include "text/strings.h"
 #include "text/unicode.h"
 
 #define SAMPLE "'ab  abab<s> a\\u0301\\n12 <|e|> \\u2581\\u00e9\\ud83d\\udc26'"

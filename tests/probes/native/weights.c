@@ -57,7 +57,7 @@ static void upload(dn_ops *ops, yyjson_val *job, const char *file) {
   dn_matrix matrix = dn_matrix_for(ops, &first, type_of(job, "quant"), rows, 32);
   dn_slice values = dn_ops_buffer(ops, 4ULL * dn_padded(rows)), lengths = dn_ops_buffer(ops, 16);
   dn_uploader uploader;
-  dn_upload_start_small(&uploader, ops, number(job, "batch_bytes"));
+  dn_upload_start(&uploader, ops, number(job, "batch_bytes"));
   yyjson_arr_iter each = yyjson_arr_iter_with(uploads);
   for (yyjson_val *u; (u = yyjson_arr_iter_next(&each));)
     dn_upload_add(&uploader, &(dn_upload){tensor_of(u, vector), vector ? NULL : &matrix, values, number(u, "first_row"),

@@ -173,7 +173,7 @@ static bool lose(probe *p) {
 }
 
 static bool tier(probe *p) {
-  dn_buf_printf(&p->reply, "%s", dunlin_tier_name(dunlin_device_describe(p->device, NULL)));
+  dn_put(&p->reply, dunlin_tier_name(dunlin_device_describe(p->device, NULL)));
   return true;
 }
 
@@ -187,7 +187,7 @@ static const struct {
 static void answer(probe *p, bool ok) {
   if (!ok) {
     dn_buf_truncate(&p->reply, 0);
-    dn_buf_printf(&p->reply, "%s", p->err.message);
+    dn_put(&p->reply, p->err.message);
   }
   printf("{\"status\": %d, \"value\": %llu, \"size\": %zu}\n", ok ? 0 : p->err.status, (unsigned long long)p->value,
          p->reply.size);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "../input.h"
+#include "openai/put.h"
 #include "play.h"
 
 static void write_order(const dn_order *order, dn_buf *out) {

@@ -206,11 +206,11 @@ static void refuse_repeated(const char *start, const char *open, const char *mid
                             int times, const char *words) {
   dn_buf schema = {0};
   dn_arena arena = {0};
-  dn_buf_printf(&schema, "%s", start);
-  for (int i = 0; i < times; i++) dn_buf_printf(&schema, "%s", open);
-  dn_buf_printf(&schema, "%s", middle);
-  for (int i = 0; i < times; i++) dn_buf_printf(&schema, "%s", close);
-  dn_buf_printf(&schema, "%s", end);
+  dn_put(&schema, start);
+  for (int i = 0; i < times; i++) dn_put(&schema, open);
+  dn_put(&schema, middle);
+  for (int i = 0; i < times; i++) dn_put(&schema, close);
+  dn_put(&schema, end);
   assert_refused(guide_for(json(&arena, schema.data)), DUNLIN_ERROR_ARGUMENT, words);
   dn_buf_free(&schema);
   dn_arena_free(&arena);

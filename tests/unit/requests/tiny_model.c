@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "check/rig.h"
-#include "native/os.h"
+#include "os/disk.h"
 #include "tiny.h"
 
 enum { HEAD = WIDTH / 2 };
@@ -155,7 +155,7 @@ dunlin_model *open_tiny(tiny_options options) {
   assert_non_null(mkdtemp(folder));
   for (size_t i = 0; i < 3; i++) {
     (void)snprintf(paths[i], sizeof *paths, "%s/%s", folder, names[i]);
-    assert_ok(dn_os_write_file(paths[i], files[i].data, files[i].size, &last_error));
+    assert_ok(dn_disk_write_file(paths[i], files[i].data, files[i].size, &last_error));
     dn_buf_free(&files[i]);
   }
   dunlin_model *model = dunlin_model_open(folder, NULL, &last_error);

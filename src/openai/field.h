@@ -1,4 +1,4 @@
-// Reading a request's fields, with errors that name them, and writing JSON text.
+// Reading a request's fields, with errors that name them.
 #pragma once
 
 #include "format/json.h"
@@ -48,20 +48,3 @@ double dn_get_number(const dn_field *object, const char *key, double least, doub
 int32_t dn_get_integer(const dn_field *object, const char *key, int32_t least, int32_t most, int32_t fallback);
 // The index of the field's string among `names`, which end with NULL. A missing field gives 0.
 size_t dn_one_of(const dn_field *field, const char *const *names);
-
-// Follows the nesting of JSON text a byte at a time. Start it as {0}.
-typedef struct {
-  int depth;
-  bool in_string, escaped;
-} dn_json_scan;
-
-void dn_json_step(dn_json_scan *scan, char c);
-
-// Writes `before`, then the text as a JSON string. Bytes that form no character become U+FFFD.
-void dn_put_string(dn_buf *out, const char *before, dn_str text);
-// The same for a number, whatever the locale. Infinities become OpenAI's 9999.
-void dn_put_float(dn_buf *out, const char *before, float number);
-void dn_put_value(dn_buf *out, yyjson_val *value);
-void dn_put(dn_buf *out, const char *text);
-// Ends a list in which each item wrote a comma after itself.
-void dn_put_end(dn_buf *out, const char *end);

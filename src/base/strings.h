@@ -7,11 +7,18 @@
 
 static inline bool dn_among(char c, const char *set) { return c && strchr(set, c); }
 static inline bool dn_is_blank(char c) { return dn_among(c, " \t\r\n"); }
+static inline int dn_lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
 
 static inline dn_str dn_str_from(dn_str text, size_t start) { return (dn_str){text.data + start, text.size - start}; }
 
 static inline bool dn_has_prefix(dn_str text, const char *start) {
   return text.size >= strlen(start) && dn_str_is((dn_str){text.data, strlen(start)}, start);
+}
+
+static inline bool dn_has_prefix_in_any_case(dn_str text, const char *start) {
+  for (size_t i = 0; start[i]; i++)
+    if (i == text.size || dn_lower(text.data[i]) != dn_lower(start[i])) return false;
+  return true;
 }
 
 static inline bool dn_has_suffix(dn_str text, const char *end) {

@@ -1,12 +1,8 @@
-#include "openai/json.h"
+#include "openai/field.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-#include "text/tokenizer.h"
-#include "text/unicode.h"
 
 static dn_field child(const dn_field *parent, yyjson_val *value, const char *format, ...) DN_PRINTF(3, 4);
 static dn_field child(const dn_field *parent, yyjson_val *value, const char *format, ...) {
@@ -99,53 +95,4 @@ size_t dn_one_of(const dn_field *field, const char *const *names) {
     (void)snprintf(list + used, sizeof list - used, "%s\"%s\"", !i ? "" : names[i + 1] ? ", " : " or ", names[i]);
   }
   return dn_reject(field, "must be %s", list);
-}
-
-void dn_json_step(dn_json_scan *scan, char c) {
-  if (scan->escaped)
-    scan->escaped = false;
-  else if (c == '"')
-    scan->in_string = !scan->in_string;
-  else if (scan->in_string)
-    scan->escaped = c == '\\';
-  else
-    scan->depth += (c == '{' || c == '[') - (c == '}' || c == ']');
-}
-
-void dn_put(dn_buf *out, const char *text) { dn_buf_add(out, text, strlen(text)); }
-
-void dn_put_end(dn_buf *out, const char *end) {
-  if (out->size && out->data[out->size - 1] == ',') dn_buf_truncate(out, out->size - 1);
-  dn_put(out, end);
-}
-
-void dn_put_value(dn_buf *out, yyjson_val *value) {
-  size_t size = 0;
-  char *json = yyjson_val_write(value, 0, &size);
-  out->failed |= !json;
-  dn_buf_add(out, json, size);
-  free(json);
-}
-
-void dn_put_string(dn_buf *out, const char *before, dn_str text) {
-  dn_buf repaired = {0};
-  if (dn_utf8_valid_size(text) < text.size) {
-    dn_text_stream stream = {0};
-    dn_text_stream_add_bytes(&stream, text, &repaired);
-    dn_text_stream_end(&stream, &repaired);
-    text = (dn_str){repaired.data, repaired.size};
-    out->failed |= repaired.failed;
-  }
-  yyjson_val value = {0};
-  yyjson_set_strn(&value, text.size ? text.data : "", text.size);
-  dn_put(out, before);
-  dn_put_value(out, &value);
-  dn_buf_free(&repaired);
-}
-
-void dn_put_float(dn_buf *out, const char *before, float number) {
-  yyjson_val value = {0};
-  yyjson_set_float(&value, isfinite(number) ? number : copysignf(9999, number));
-  dn_put(out, before);
-  dn_put_value(out, &value);
 }
