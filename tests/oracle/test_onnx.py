@@ -231,13 +231,20 @@ def test_a_changed_graph_is_refused(copy_of, model_probe, change, status, says):
     model_probe.refuses(folder, status=status, says=says)
 
 
-@pytest.mark.parametrize("outputs, says", [(131072, ""), (140000, "140000 rows of 32 columns is too large")])
-def test_the_most_outputs_of_a_float_product(build, tmp_path, outputs, says):
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 1, "num_hidden_layers": 1}
-    source = exports.save(models.make("mistral", vocab_size=outputs, **sizes), tmp_path / "source")
-    done = attempt(
-        *caps(10, 512), build / "dunlin", "info", exports.export(source, tmp_path / "export", precision="fp32")
-    )
+def with_a_float_head(outputs, folder):
+    sizes = {"hidden_size": 64, "intermediate_size": 32, "num_attention_heads": 1, "num_hidden_layers": 1}
+    source = exports.save(models.make("mistral", vocab_size=outputs, **sizes), folder / "source")
+    return exports.export(source, folder / "export", precision="fp32")
+
+
+def test_a_float_head_whose_columns_pass_a_usual_batch(build, tmp_path):
+    folder = with_a_float_head(151936, tmp_path)
+    check(build, folder, folder / "model.onnx", length=3)
+
+
+@pytest.mark.parametrize("outputs, says", [(524288, ""), (550000, "its least piece passes 64 MiB")])
+def test_the_most_outputs_of_a_float_head(build, tmp_path, outputs, says):
+    done = attempt(*caps(10, 512), build / "dunlin", "info", with_a_float_head(outputs, tmp_path))
     assert done.returncode == bool(says) and says in done.stderr, done.stderr
 
 
