@@ -45,7 +45,7 @@ static void set_variant(dn_plan *plan, const dn_matmul_variant *v) {
   const dn_caps *caps = &plan->ops->caps;
   dn_plan_set(plan,
               "THREADS=%u TILE_TOKENS=%u TILE_ROWS=%u ACROSS_TOKENS=%u ACROSS_ROWS=%u ACROSS_DEPTH=%u DEPTH=%u "
-              "AHEAD=%u DN_TURN=%u",
+              "AHEAD=%u TURN=%u",
               dn_matmul_threads(caps, v), v->tile_tokens, v->tile_rows, v->across_tokens, v->across_rows,
               v->across_depth, v->depth, v->ahead, v->turn);
   dn_plan_set(plan, "MATRIX_M=%u MATRIX_N=%u MATRIX_K=%u", caps->matrix.m, caps->matrix.n, caps->matrix.k);

@@ -111,6 +111,8 @@ WRAP(void *, dn_buf_extend, dn_buf *buf, size_t size) { return real_dn_buf_exten
 
 WRAP(void, dn_buf_add, dn_buf *buf, const void *data, size_t size) { real_dn_buf_add(starved(buf), data, size); }
 
+WRAP(void, dn_put, dn_buf *buf, const char *text) { real_dn_put(starved(buf), text); }
+
 WRAP(void, dn_buf_vprintf, dn_buf *buf, const char *format, va_list args) {
   real_dn_buf_vprintf(starved(buf), format, args);
 }
