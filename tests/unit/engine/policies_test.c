@@ -1,12 +1,7 @@
 // The pacer against a GPU that exists only as times, and the speculator's look-up and account.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <math.h>
 
+#include "../testing.h"
 #include "engine/pacer.h"
 #include "engine/speculator.h"
 

@@ -1,5 +1,3 @@
-#include <stdlib.h>
-
 #include "world.h"
 
 static dn_scheduler_limits random_limits(uint32_t seed, bool slides, bool recurs) {
@@ -18,7 +16,7 @@ static dn_scheduler_limits random_limits(uint32_t seed, bool slides, bool recurs
 
 static void random_traffic(bool slides, bool recurs) {
   uint64_t finished = 0, preemptions = 0, cached = 0, confirmed = 0;
-  for (uint32_t seed = 0, seeds = getenv("DUNLIN_TEST_FULL") ? 3000 : 120; seed < seeds; seed++) {
+  for (uint32_t seed = 0, seeds = is_on("DUNLIN_TEST_FULL") ? 3000 : 120; seed < seeds; seed++) {
     world *w = create(random_limits(seed, slides, recurs), seed);
     uint32_t context = w->s.limits.context, clients = seed % 4 ? CLIENTS : 2;
     for (int turn = 0; turn < 3000; turn++) {

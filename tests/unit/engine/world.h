@@ -3,13 +3,7 @@
 // A window page holds the same keys, and a state the hash of all keys so far: each run checks those that it is given.
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
+#include "../testing.h"
 #include "engine/scheduler.h"
 
 enum { MAX_PAGES = 128, MAX_SLOTS = 6, MAX_STATES = MAX_SLOTS + MAX_PAGES, CLIENTS = 10, FLIGHTS = 5, GUESSES = 3 };

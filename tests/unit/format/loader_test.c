@@ -1,13 +1,8 @@
 // The loader, driven by a host whose files are a header in memory followed by zeros.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <math.h>
 #include <string.h>
 
+#include "../testing.h"
 #include "format/loader.h"
 
 enum { WIDTH = 32, TENSOR_COUNT = 11 };

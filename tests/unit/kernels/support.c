@@ -10,8 +10,6 @@ static const char *variable(const char *name, const char *otherwise) {
   return value && *value ? value : otherwise;
 }
 
-static bool is_on(const char *name) { return strcmp(variable(name, "0"), "1") == 0; }
-
 int open_suite(void **state) {
   static dn_suite suite;
   dn_gpu_options options = {.checks = is_on("DUNLIN_TEST_CHECKS")};

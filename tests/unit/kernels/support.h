@@ -3,13 +3,7 @@
 // one. Lavapipe takes its subgroup size from LP_NATIVE_VECTOR_WIDTH.
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
+#include "../testing.h"
 #include "check/suite.h"
 
 // A group's set-up and tear-down: the state is a dn_suite with its GPU open.

@@ -1,13 +1,8 @@
 #include "openai/parser.h"
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <string.h>
 
+#include "../testing.h"
 #include "text/unicode.h"
 
 // The least of a template that selects each format.

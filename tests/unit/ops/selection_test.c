@@ -1,14 +1,9 @@
 // Selection on described adapters: no GPU is opened.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cmocka.h>
-
+#include "../testing.h"
 #include "gpu/caps.h"
 #include "model/decoder.h"
 

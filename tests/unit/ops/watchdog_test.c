@@ -1,12 +1,6 @@
 // A step is cut into submissions that a slow GPU finishes before its driver's watchdog wakes. The linker sends the
 // plan's calls to the GPU here.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
+#include "../testing.h"
 #include "ops/plan.h"
 
 static unsigned dispatches, pending, most_pending;

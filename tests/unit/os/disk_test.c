@@ -1,18 +1,13 @@
 // NOLINTNEXTLINE(bugprone-reserved-identifier): selects the C library's features
 #define _XOPEN_SOURCE 700
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "../testing.h"
 #include "os/disk.h"
 
 // Each test runs in a new folder.

@@ -1,6 +1,4 @@
 // Requests to models that slide or recur, against dunlin_evaluate, which keeps its past in another way.
-#include <stdlib.h>
-
 #include "tiny.h"
 
 enum { WINDOW = 40 };
@@ -157,7 +155,7 @@ int main(void) {
       cmocka_unit_test(guesses_change_no_token),
       cmocka_unit_test(a_draft_takes_back_wrong_guesses_and_earlier_prompts),
   };
-  int failed = getenv("DUNLIN_TEST_FULL") ? cmocka_run_group_tests_name("Phi-3", tests, open_phi, close_fixture) : 0;
+  int failed = is_on("DUNLIN_TEST_FULL") ? cmocka_run_group_tests_name("Phi-3", tests, open_phi, close_fixture) : 0;
   return failed + cmocka_run_group_tests_name("Gemma 3", tests, open_gemma, close_fixture) +
          cmocka_run_group_tests_name("Qwen3.5", tests, open_qwen, close_fixture);
 }

@@ -1,13 +1,7 @@
 // Tiny random models with a tokenizer, and what the tests of requests share.
 #pragma once
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
+#include "../testing.h"
 #include "api/engine.h"
 
 enum { WIDTH = 64, VOCABULARY = 300, SWITCH = 200, CONTEXT = 384, LONG_CONTEXT = 1024 };

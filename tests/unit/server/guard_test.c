@@ -1,12 +1,6 @@
 // What changes beyond loopback, where the tests of the whole server never listen.
+#include "../testing.h"
 #include "guard.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 static void an_exposed_server_takes_addresses_but_not_names(void **state) {
   (void)state;

@@ -1,12 +1,7 @@
 // The shader composer, on sources small enough to expand by eye.
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 
-#include <cmocka.h>
-
+#include "../testing.h"
 #include "shader/compose.h"
 
 static bool compose(const char *source, const char *constants, dn_shader *shader, dunlin_error *err) {
