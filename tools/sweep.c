@@ -11,6 +11,7 @@
 //   op=recurrent heads=32 kv_heads=16 head_size=128 taps=4 tokens=2048 chunk=16 columns=32 workers=8
 //
 // usage: sweep [TIER [checks]]      With warm_up=0 it only checks, which also fills the shader cache.
+// The exit status is 1 if a case gives wrong results or names something unknown.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,9 +32,23 @@ static char *slot(const char *name) {
 
 static uint32_t number(const char *name) { return (uint32_t)strtoul(slot(name), NULL, 10); }
 
-static int pick(const char *name, const char *second, const char *third) {
-  return strcmp(slot(name), second) == 0 ? 1 : strcmp(slot(name), third) == 0 ? 2 : 0;
+// Where `word` is among words that spaces part, or -1.
+static int place(const char *word, const char *words) {
+  for (int i = 0; *words; i++) {
+    size_t size = strcspn(words, " ");
+    if (dn_str_is((dn_str){words, size}, word)) return i;
+    words += size + (words[size] == ' ');
+  }
+  return -1;
 }
+
+// In the order of their enums. "rows" is a kernel of attention.
+#define KERNELS "vector matrix threads"
+#define FORMS "f32 f16 q8 q16"
+#define EPILOGUES "store add gate"
+
+// The first choice stands for a setting that is absent.
+static int pick(const char *name, const char *choices) { return DN_MAX(place(slot(name), choices), 0); }
 
 // The setting PREFIX_NAME if it is there, else NAME.
 static uint32_t own_number(const char *prefix, const char *name) {
@@ -43,10 +58,10 @@ static uint32_t own_number(const char *prefix, const char *name) {
 }
 
 static dn_matmul_variant matmul_variant(const char *prefix) {
-  return (dn_matmul_variant){pick("kernel", "matrix", "threads"), number("tile_tokens"),
-                             own_number(prefix, "tile_rows"),     own_number(prefix, "across_tokens"),
-                             own_number(prefix, "across_rows"),   DN_MAX(own_number(prefix, "across_depth"), 1),
-                             own_number(prefix, "depth"),         own_number(prefix, "ahead"),
+  return (dn_matmul_variant){pick("kernel", KERNELS),           number("tile_tokens"),
+                             own_number(prefix, "tile_rows"),   own_number(prefix, "across_tokens"),
+                             own_number(prefix, "across_rows"), DN_MAX(own_number(prefix, "across_depth"), 1),
+                             own_number(prefix, "depth"),       own_number(prefix, "ahead"),
                              own_number(prefix, "turn")};
 }
 
@@ -56,18 +71,22 @@ static dn_type weight_type(void) {
   return type;
 }
 
-static dn_form operand_form(void) { return strcmp(slot("form"), "q16") == 0 ? DN_FORM_Q16 : pick("form", "f16", "q8"); }
+static const dn_kv_type *cache_type(void) {
+  const dn_kv_type *type = dn_kv_types + dn_kv_type_count - 1;
+  while (type > dn_kv_types && strcmp(type->name, slot("kv")) != 0) type--;
+  return type;
+}
 
 static bool matmul(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err) {
   dn_matmul_case c = {
       .variant = matmul_variant("up"),
       .parts = DN_MAX(number("parts"), 1),
       .type = weight_type(),
-      .form = operand_form(),
+      .form = pick("form", FORMS),
       .tokens = number("tokens"),
       .rows = number("rows"),
       .cols = number("cols"),
-      .epilogue = pick("epilogue", "add", "gate"),
+      .epilogue = pick("epilogue", EPILOGUES),
   };
   if (c.parts > 1) c.epilogue = DN_EPILOGUE_STORE;
   c.paired = c.epilogue == DN_EPILOGUE_GATE;
@@ -91,8 +110,8 @@ static bool experts(const dn_trial *trial, dn_verdict *verdict, double work[2], 
                        type,
                        type,
                        DN_F32,
-                       operand_form(),
-                       operand_form()};
+                       pick("form", FORMS),
+                       pick("form", FORMS)};
   c.choice = (dn_experts_choice){dn_choose_router(caps, c.tokens), matmul_variant("up"), matmul_variant("down")};
   if (number("router_tokens"))
     c.choice.router = (dn_router_variant){number("router_tokens"), number("router_lanes"), number("router_rows"),
@@ -112,12 +131,11 @@ static bool attention(const dn_trial *trial, dn_verdict *verdict, double work[2]
   dn_attention_case c = {.heads = number("heads"),
                          number("kv_heads"),
                          number("head_size"),
-                         dn_kv_types,
+                         cache_type(),
+                         cache_type(),
                          .runs = {{position, tokens}},
                          .splits = number("splits"),
                          .parts = 1};
-  while (c.k_type + 1 < dn_kv_types + dn_kv_type_count && strcmp(c.k_type->name, slot("kv")) != 0) c.k_type++;
-  c.v_type = c.k_type;
   c.rotary_quads = c.head_size / 4;
   c.form = dn_choose_form(caps, tokens, true);
   dn_heads heads = dn_heads_of(c.head_size, c.heads / c.kv_heads, c.k_type, c.v_type);
@@ -172,36 +190,61 @@ static const struct {
   bool (*run)(const dn_trial *trial, dn_verdict *verdict, double work[2], dunlin_error *err);
 } operators[] = {{"matmul", matmul}, {"experts", experts}, {"attention", attention}, {"recurrent", recurrent}};
 
+static size_t operator_index(void) {
+  size_t op = DN_COUNT(operators) - 1;
+  while (op && strcmp(slot("op"), operators[op].name) != 0) op--;
+  return op;
+}
+
+// A setting whose value is none of its choices, or NULL. Timing something else in its place would mislead.
+static const char *misspelt(void) {
+  const char *const choices[][2] = {{"op", operators[operator_index()].name},
+                                    {"type", dn_types[weight_type()].name},
+                                    {"kv", cache_type()->name},
+                                    {"kernel", KERNELS " rows"},
+                                    {"form", FORMS},
+                                    {"epilogue", EPILOGUES}};
+  for (size_t i = 0; i < DN_COUNT(choices); i++)
+    if (*slot(choices[i][0]) && place(slot(choices[i][0]), choices[i][1]) < 0) return choices[i][0];
+  return NULL;
+}
+
+// Prints what became of the case that the settings describe. One that cannot run here is no failure.
+static bool try_case(dn_gpu *gpu) {
+  const char *name = misspelt();
+  if (name) return printf("unknown %s %s\n", name, slot(name)), false;
+  dn_trial trial = {gpu, 1, .warm_up = strtod(slot("warm_up"), NULL)};
+  dn_verdict verdict;
+  dunlin_error err;
+  double work[2]; // bytes and flops
+  if (!operators[operator_index()].run(&trial, &verdict, work, &err)) return printf("%s\n", err.message), true;
+  if (verdict.micros > 0)
+    printf("%.2f us, %.0f GB/s, %.1f TFLOP/s%s\n", verdict.micros, work[0] / verdict.micros / 1e3,
+           work[1] / verdict.micros / 1e6, dn_passed(verdict) ? "" : ", WRONG");
+  else
+    printf("%s (%.3g)\n", dn_passed(verdict) ? "right" : "WRONG", verdict.error);
+  return dn_passed(verdict);
+}
+
 int main(int argc, char **argv) {
   dn_gpu_options options = {.checks = argc > 2, .timestamps = true};
-  while (argc > 1 && options.tier < DUNLIN_TIER_MATRIX && strcmp(dunlin_tier_name(options.tier), argv[1]) != 0)
-    options.tier++;
+  while (argc > 1 && strcmp(dunlin_tier_name(options.tier), argv[1]) != 0)
+    if (options.tier++ == DUNLIN_TIER_MATRIX) return (void)fprintf(stderr, "unknown tier %s\n", argv[1]), 2;
   dunlin_error err;
   dn_gpu *gpu = NULL;
+  bool right = true;
   for (char line[1024]; fgets(line, sizeof line, stdin);) {
     if (!gpu && !(gpu = dn_native_gpu(options, &err))) return (void)fprintf(stderr, "%s\n", err.message), 1;
     printf("%.*s: ", (int)strcspn(line, "\n"), line);
     char name[24], value[24];
     for (int at = 0, used = 0; sscanf(line + at, " %23[^=]=%23s%n", name, value, &used) == 2; at += used)
       memcpy(slot(name), value, sizeof value);
-
-    dn_trial trial = {gpu, 1, .warm_up = strtod(slot("warm_up"), NULL)};
-    dn_verdict verdict;
-    double work[2]; // bytes and flops
-    size_t op = DN_COUNT(operators) - 1;
-    while (op && strcmp(slot("op"), operators[op].name) != 0) op--;
-    if (!operators[op].run(&trial, &verdict, work, &err))
-      printf("%s\n", err.message);
-    else if (verdict.micros > 0)
-      printf("%.2f us, %.0f GB/s, %.1f TFLOP/s%s\n", verdict.micros, work[0] / verdict.micros / 1e3,
-             work[1] / verdict.micros / 1e6, dn_passed(verdict) ? "" : ", WRONG");
-    else
-      printf("%s (%.3g)\n", dn_passed(verdict) ? "right" : "WRONG", verdict.error);
+    right &= try_case(gpu);
     (void)fflush(stdout);
     if (dn_gpu_check(gpu, NULL)) continue;
     dn_gpu_close(gpu);
     gpu = NULL;
   }
   dn_gpu_close(gpu);
-  return 0;
+  return !right;
 }
