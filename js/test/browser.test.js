@@ -111,7 +111,7 @@ test("a page in the model's place spares the stored copy, and a new version repl
 });
 
 test("a file that changes during its download is refused", async () => {
-  models.starts.push = () => (models.version = '"2"');
+  models.onRange = () => (models.version = '"2"');
   await fails("padded.gguf", {}, "io", /changed on the server/);
   assert.deepEqual(await stored(), []);
 });

@@ -15,8 +15,8 @@ export class Server {
   cutAfter = Infinity;
   /** By path: a function that answers in place of the file. */
   routes = {};
-  /** The start of each bounded range that was asked for. */
-  starts = [];
+  /** Called before a bounded range is answered. */
+  onRange = () => {};
 
   #root;
   #http = createServer((request, response) => this.#answer(request, response).catch(() => response.destroy()));
@@ -45,7 +45,7 @@ export class Server {
 
     const [ranged, from, to] = (this.ranges && /^bytes=(\d+)-(\d*)$/.exec(request.headers.range)) || [];
     const [start, end] = [Number(from ?? 0), to ? Number(to) + 1 : size];
-    if (to) this.starts.push(start);
+    if (to) this.onRange();
     response.writeHead(ranged ? 206 : 200, {
       "Content-Type": TYPES[extname(path)] ?? "application/octet-stream",
       "Content-Length": end - start,
