@@ -60,8 +60,8 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dunlin.pc DESTINATION ${CMAKE_INSTALL_
 
 # ---- The manual ----
 
-install(FILES ../README.md ../LICENSE TYPE DOC)
-install(DIRECTORY ../docs ../examples TYPE DOC)
+install(FILES ../README.md ../CHANGELOG.md ../CONTRIBUTING.md ../LICENSE TYPE DOC)
+install(DIRECTORY ../deploy ../docs ../examples TYPE DOC)
 
 # The program writes these from its table of options.
 function(dunlin_generated kind folder name)

@@ -30,6 +30,7 @@ SMALL_WORK = {
     "dunlin tune": "--seconds 1 --chunk 1",
     "dunlin check": "--help",
     "dunlin pull": "--help",
+    "curl": "--fail --noproxy 127.0.0.1",
     "tools/load.py": "--streams 1 --tokens 4 --rounds 1 --warm-up 0 --schema off",
 }
 RUN = {"dunlin", "cc", "./hello", "npm", "curl", "echo", "tools/load.py"}
