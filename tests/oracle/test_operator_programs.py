@@ -155,6 +155,11 @@ def test_grouped_attention_survives_lengths_that_lie(devices, lie):
     assert all(np.isfinite(output).all() for output in devices("auto", "fast").run(case))
 
 
+def test_a_device_has_the_tier_that_was_asked_for_or_that_its_host_allows(devices):
+    assert devices("baseline").text("tier") == devices("auto", "borrowed").text("tier") == "baseline"
+    assert devices("subgroup", "fast").text("tier") == "subgroup"
+
+
 def test_a_row_that_sees_no_key_is_zero(devices):
     case = Cases(4, F32).multi_head(16, 3, 5, scores=(2, 2))
     case.inputs[5][1, :, 2], case.outputs[0][1, 2] = -np.inf, 0

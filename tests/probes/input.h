@@ -18,3 +18,7 @@ static inline dn_str read_all(FILE *file, dn_buf *buf) {
 static inline dn_str string_of(yyjson_val *object, const char *key) {
   return dn_json_text(yyjson_obj_get(object, key));
 }
+
+static inline uint32_t number_of(yyjson_val *object, const char *key) {
+  return (uint32_t)yyjson_get_uint(yyjson_obj_get(object, key));
+}

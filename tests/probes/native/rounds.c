@@ -12,10 +12,6 @@ static void check(bool ok, const dunlin_error *err) {
   exit(1);
 }
 
-static uint32_t number_of(yyjson_val *object, const char *key) {
-  return (uint32_t)yyjson_get_uint(yyjson_obj_get(object, key));
-}
-
 static dunlin_request *start(dunlin_engine *engine, yyjson_val *prompt, uint32_t tokens) {
   dunlin_error err = {DUNLIN_ERROR_MEMORY, "out of memory"};
   dunlin_tokens ids = {0};

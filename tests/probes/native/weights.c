@@ -8,10 +8,6 @@
 #include "native/gpu.h"
 #include "ops/linear.h"
 
-static uint32_t number(yyjson_val *object, const char *key) {
-  return (uint32_t)yyjson_get_uint(yyjson_obj_get(object, key));
-}
-
 static dn_type type_of(yyjson_val *object, const char *key) {
   dn_type type = DN_TYPE_COUNT - 1;
   while (type && !dn_str_is(string_of(object, key), dn_types[type].name)) type--;
@@ -19,15 +15,20 @@ static dn_type type_of(yyjson_val *object, const char *key) {
 }
 
 static dn_tensor tensor_of(yyjson_val *u, bool vector) {
-  dn_tensor t = {
-      type_of(u, "type"),       number(u, "rows"),
-      number(u, "cols"),        0,
-      number(u, "offset"),      .plus_one = number(u, "plus_one"),
-      number(u, "column_step"), {number(u, "bits"), number(u, "block"), number(u, "scale_bytes"), number(u, "zeros")},
-      {0, number(u, "scales")}, {0, number(u, "zeros")}};
-  if (number(u, "count")) t = (vector ? dn_values_of : dn_rows_of)(t, number(u, "first"), number(u, "count"));
-  if (!number(u, "group")) return t;
-  return (vector ? dn_values_every : dn_rows_every)(t, number(u, "phase"), number(u, "group"), number(u, "period"));
+  dn_tensor t = {type_of(u, "type"),
+                 number_of(u, "rows"),
+                 number_of(u, "cols"),
+                 0,
+                 number_of(u, "offset"),
+                 .plus_one = number_of(u, "plus_one"),
+                 number_of(u, "column_step"),
+                 {number_of(u, "bits"), number_of(u, "block"), number_of(u, "scale_bytes"), number_of(u, "zeros")},
+                 {0, number_of(u, "scales")},
+                 {0, number_of(u, "zeros")}};
+  if (number_of(u, "count")) t = (vector ? dn_values_of : dn_rows_of)(t, number_of(u, "first"), number_of(u, "count"));
+  if (!number_of(u, "group")) return t;
+  return (vector ? dn_values_every : dn_rows_every)(t, number_of(u, "phase"), number_of(u, "group"),
+                                                    number_of(u, "period"));
 }
 
 static void put(double value) { (void)fwrite(&(float){(float)value}, sizeof(float), 1, stdout); }
@@ -51,18 +52,19 @@ static dn_slice all_rows(dn_ops *ops, const dn_matrix *matrix) {
 
 static void upload(dn_ops *ops, yyjson_val *job, const char *file) {
   yyjson_val *uploads = yyjson_obj_get(job, "uploads");
-  uint32_t rows = number(job, "rows"), vector = number(job, "vector");
+  uint32_t rows = number_of(job, "rows"), vector = number_of(job, "vector");
   dn_tensor first = tensor_of(yyjson_arr_get_first(uploads), vector);
-  ops->shard_rows = number(job, "shard_rows");
+  ops->shard_rows = number_of(job, "shard_rows");
   dn_matrix matrix = dn_matrix_for(ops, &first, type_of(job, "quant"), rows, 32);
   dn_slice values = dn_ops_buffer(ops, 4ULL * dn_padded(rows)), lengths = dn_ops_buffer(ops, 16);
   dn_uploader uploader;
-  dn_upload_start(&uploader, ops, number(job, "batch_bytes"));
+  dn_upload_start(&uploader, ops, number_of(job, "batch_bytes"));
   yyjson_arr_iter each = yyjson_arr_iter_with(uploads);
   for (yyjson_val *u; (u = yyjson_arr_iter_next(&each));)
-    dn_upload_add(&uploader, &(dn_upload){tensor_of(u, vector), vector ? NULL : &matrix, values, number(u, "first_row"),
-                                          number(u, "alternate"), number(u, "head_size"), number(u, "half_rotary"),
-                                          lengths, number(u, "length_slot")});
+    dn_upload_add(&uploader,
+                  &(dn_upload){tensor_of(u, vector), vector ? NULL : &matrix, values, number_of(u, "first_row"),
+                               number_of(u, "alternate"), number_of(u, "head_size"), number_of(u, "half_rotary"),
+                               lengths, number_of(u, "length_slot")});
   size_t reads = 0;
   while (dn_upload_peek(&uploader, reads, &(dn_range){0})) reads++;
   double bytes = (double)uploader.bytes, dispatches = (double)dn_plan_size(&uploader.plan);
@@ -76,7 +78,7 @@ static void upload(dn_ops *ops, yyjson_val *job, const char *file) {
 }
 
 static bool run(yyjson_val *job, const char *file, dunlin_error *err) {
-  if (number(job, "reference")) {
+  if (number_of(job, "reference")) {
     dn_tensor t = tensor_of(yyjson_arr_get_first(yyjson_obj_get(job, "uploads")), false);
     for (uint32_t i = 0; i < t.rows * t.cols; i++) put(dn_stored_value(t.type, (const uint8_t *)file + t.offset, i));
     return true;
