@@ -76,10 +76,10 @@ static bool strikes(fault_kind kind) {
 // Dawn, drivers and the C++ library end the process when they get no memory.
 static bool denies(void *caller) {
   struct dl_find_object found;
-  if (plan.kind != HOST_MEMORY || _dl_find_object(caller, &found)) return false;
+  if (plan.kind > HOST_MEMORY || _dl_find_object(caller, &found)) return false;
   const char *name = found.dlfo_link_map->l_name;
   return (!*name || strstr(name, "libyyjson") || strstr(name, "libpcre2") || strstr(name, "libutf8proc")) &&
-         strikes(HOST_MEMORY);
+         strikes(plan.kind);
 }
 
 // The sanitizer overlooks what the dynamic linker keeps only when that calls it directly.

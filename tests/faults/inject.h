@@ -6,7 +6,8 @@
 #include "base/base.h"
 
 typedef enum {
-  HOST_MEMORY, // of dunlin, yyjson, PCRE2 and utf8proc; and each use of an arena or a buffer, since any may allocate
+  HEAP_MEMORY, // each allocation of dunlin, yyjson, PCRE2 and utf8proc
+  HOST_MEMORY, // those, and each use of an arena or a buffer, since with other input any may allocate
   GPU_MEMORY,  // each buffer
   DEVICE_LOSS, // before each call that creates, writes, submits or maps
 } fault_kind;

@@ -1,4 +1,4 @@
-// faults_probe host|gpu|loss hollow|real STAGE MODEL STACKS EACH
+// faults_probe heap|host|gpu|loss hollow|real STAGE MODEL STACKS EACH
 //
 // Runs a stage once for each of some points, with a fault there. The stage must fail with the fault's status or give
 // its usual results, leave nothing open, and give those results when it is run again. Leaks of memory are left to the
@@ -114,7 +114,10 @@ static bool try_points(world *w, const stage *s, fault_kind kind, size_t most_st
 int main(int argc, char **argv) {
   const stage *s = argc == 7 ? stage_named(argv[3]) : NULL;
   if (!s) return 2;
-  fault_kind kind = strcmp(argv[1], "host") == 0 ? HOST_MEMORY : strcmp(argv[1], "gpu") == 0 ? GPU_MEMORY : DEVICE_LOSS;
+  static const char *const kinds[] = {"heap", "host", "gpu", "loss"};
+  fault_kind kind = HEAP_MEMORY;
+  while (strcmp(argv[1], kinds[kind]) != 0)
+    if (kind++ == DEVICE_LOSS) return 2;
   bool hollow = strcmp(argv[2], "hollow") == 0;
   if (hollow) inject_hollow_gpu();
   // The baseline's sums are precise enough that no reply depends on what the KV cache held.

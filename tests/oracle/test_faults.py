@@ -1,7 +1,8 @@
 """An allocation that fails or a device that is lost gives an error, and leaves nothing behind: see tests/faults.
 
-Leaks of memory show only in a sanitized build. By default it tries a seeded sample of the call stacks; with
-DUNLIN_TEST_FULL=1, every one of them, in several of its calls.
+Leaks of memory show only in a sanitized build. By default it tries a seeded sample of the call stacks. With
+DUNLIN_TEST_FULL=1 it tries every allocation on the host and the GPU, and every point of device loss; and each call
+stack that uses an arena or a buffer, in several of its calls.
 """
 
 import itertools
@@ -24,13 +25,17 @@ def tiny(tmp_path_factory):
     return Tiny(tmp_path_factory.mktemp("tiny")).path
 
 
-def inject(build, kind, gpu, stage, model, stacks, calls=4, **variables):
+def inject(build, kind, gpu, stage, model, stacks, every=True, **variables):
+    """`every` is false for further models, and where each try compiles: one call of each stack must do there."""
     # What lavapipe's globals point to would look like a leak once it is unloaded.
     env = os.environ | {"VK_LOADER_DISABLE_DYNAMIC_LIBRARY_UNLOADING": "1", "GALLIVM_PERF": "nopt"} | variables
-    sample = (ALL, calls) if FULL else (stacks, 1)
-    counts = json.loads(run(build / "tests" / "faults_probe", kind, gpu, stage, model, *sample, env=env).stdout)
-    print(counts)
-    assert counts["errors"] > 0
+    passes = [(kind, ALL if FULL else stacks, 1)]
+    if FULL and every:
+        passes = [("host", ALL, 4), ("heap", ALL, ALL)] if kind == "host" else [(kind, ALL, ALL)]
+    for fault, *sample in passes:
+        counts = json.loads(run(build / "tests" / "faults_probe", fault, gpu, stage, model, *sample, env=env).stdout)
+        print(fault, counts)
+        assert counts["errors"] > 0
 
 
 def test_opening_a_model_and_reading_text(build, tiny):
@@ -55,13 +60,13 @@ def test_replies(build, tiny, stage):
 
 @pytest.mark.parametrize("stage", ["load", "calls", *["chat", "operators"] * FULL])
 def test_losing_a_device_that_computes(build, tiny, stage):
-    inject(build, "loss", "real", stage, tiny, 2, calls=1)
+    inject(build, "loss", "real", stage, tiny, 2, every=False)
 
 
 def try_model(build, path, kinds):
     inject(build, "host", "hollow", "model", path, ALL)
     for kind in kinds:
-        inject(build, kind, "hollow", "load", path, 6, calls=1)
+        inject(build, kind, "hollow", "load", path, 6, every=False)
     inject(build, "host", "hollow", "requests", path, 4)
 
 
