@@ -183,9 +183,10 @@ fn finish_quad(span: Span, given: mat2x4f, slot: u32, index: u32, i: u32, deferr
     #end
     v = scaled(v) + given[0];
     #if SOFTCAP
-      // Adding 0 * v keeps what is not finite so, for the sampler to find.
+      // What is not finite becomes a NaN, for the sampler to find. In bits, since compilers fold 0 * v.
       let cap = bitcast<f32>(u32(SOFTCAP));
-      v = cap * tanh(clamp(v / cap, vec4f(-15), vec4f(15))) + f32(hidden_zero(slot)) * v;
+      let capped = bitcast<vec4u>(cap * tanh(clamp(v / cap, vec4f(-15), vec4f(15))));
+      v = bitcast<vec4f>(select(capped, vec4u(0x7fc00000), bitcast<vec4u>(abs(v)) >= vec4u(0x7f800000)));
     #end
     result[span.at + i] = v;
   #end
