@@ -10,7 +10,7 @@
 // ---- Values. `name` is the option as the user spelt it. ----
 
 static bool parse_whole(cli *c, const option *o, const char *name, const char *text, size_t size, uint64_t *out) {
-  uint64_t min = (uint64_t)o->min, max = o->kind == U64 ? UINT64_MAX : UINT32_MAX;
+  uint64_t min = (uint64_t)o->min, max = o->max ? (uint64_t)o->max : o->kind == U64 ? UINT64_MAX : UINT32_MAX;
   char *end;
   errno = 0;
   *out = strtoull(text, &end, 10);
@@ -48,12 +48,27 @@ static bool parse_tier(cli *c, const char *text, dunlin_tier *tier) {
   return fail(c, "--tier: '%s' is not matrix, subgroup or baseline", text);
 }
 
+// One of the option's choices, or several with commas between them.
+static bool check_choices(cli *c, const option *o, const char *name, const char *text) {
+  do {
+    dn_str word = {text, strcspn(text, ",")};
+    const char *choice = o->choices;
+    while (*choice && !dn_str_equal(word, (dn_str){choice, strcspn(choice, " ")})) {
+      choice += strcspn(choice, " ");
+      choice += *choice == ' ';
+    }
+    if (!*choice) return fail(c, "%s: '%.*s' is not one of: %s", name, DN_QUOTE(word), o->choices);
+    text += word.size;
+  } while (*text++);
+  return true;
+}
+
 static bool set_option(cli *c, const option *o, const char *name, const char *text) {
   void *field = (char *)c + o->offset;
   uint64_t whole;
   switch (o->kind) {
   case FLAG: *(bool *)field = true; break;
-  case TEXT: *(const char **)field = text; break;
+  case TEXT: *(const char **)field = text; return !o->choices || check_choices(c, o, name, text);
   case TIER: return parse_tier(c, text, field);
   case REAL: return parse_real(c, o, name, text, field);
   case LIST: return parse_list(c, o, name, text, field);
@@ -104,7 +119,9 @@ static bool parse_arguments(cli *c, const command *cmd, char **words) {
   }
   for (bool options_ended = false; *words; words++) {
     if (options_ended || **words != '-') {
-      if (c->model_name) return fail(c, "unexpected argument '%s' after the model '%s'", *words, c->model_name);
+      if (c->model_name)
+        return fail(c, "unexpected argument '%s' after the model '%s'%s", *words, c->model_name,
+                    cmd->bit == RUN ? "; a prompt follows -p" : "");
       c->model_name = *words;
     } else if (strcmp(*words, "--") == 0) {
       options_ended = true;
@@ -137,7 +154,7 @@ bool parse_command_line(cli *c, int argc, char **argv) {
   for (const command *cmd = commands; cmd->name; cmd++)
     if (strcmp(argv[1], cmd->name) == 0) return parse_arguments(c, cmd, argv + 2);
   if (strcmp(argv[1], "--generate") == 0) return generate(c, argc == 3 ? argv[2] : "");
-  if (is_help(argv[1]))
+  if (is_help(argv[1]) || strcmp(argv[1], "help") == 0)
     print_commands();
   else if (strcmp(argv[1], "--version") == 0)
     printf("dunlin %s (%s)\n", DUNLIN_VERSION, dunlin_webgpu_version());

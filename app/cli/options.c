@@ -50,7 +50,7 @@ const option options[] = {
     {"--seconds", NULL, "N", TUNE, U32, AT(tune_seconds), "how long it may take"},
 
     {"--host", NULL, "ADDRESS", SERVE, TEXT, SERVER(host), "where to listen"},
-    {"--port", NULL, "N", SERVE, U32, SERVER(port), "0 picks a free one"},
+    {"--port", NULL, "N", SERVE, U32, SERVER(port), "0 picks a free one", 0, UINT16_MAX},
     {"--alias", NULL, "NAME", SERVE, TEXT, SERVER(name), "the model's name in replies"},
     {"--api-key", NULL, "KEY", SERVE, TEXT, SERVER(api_key), "ask for this key; DUNLIN_API_KEY does the same"},
     {"--no-auth", NULL, NULL, SERVE, FLAG, SERVER(no_auth), "serve other machines without a key"},

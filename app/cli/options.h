@@ -26,7 +26,7 @@ typedef struct {
   value_kind kind;
   size_t offset; // of its field in `cli`
   const char *help;
-  double min, max;     // of a number; whole numbers also end where their type does
+  double min, max;     // of a number; without a max, whole numbers end where their type does
   const char *choices; // the words that it takes, with spaces between them
 } option;
 

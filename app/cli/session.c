@@ -79,8 +79,10 @@ bool stream_reply(cli *c, dn_buf *copy) {
   if (!ok || !flush_output(c)) return false;
 
   double prompt_rate = (double)(c->tokens.count - event.cached) / (first - start);
-  double reply_rate = last > first ? (double)(count - 1) / (last - first) : 0;
-  note("[prompt: %zu tokens, %zu cached, %.1f tokens/s; reply: %zu tokens, %.1f tokens/s%s]", c->tokens.count,
-       event.cached, prompt_rate, count, reply_rate, why_it_ended(event.finish));
+  char reply_rate[48] = "too few to time";
+  if (last > first)
+    (void)snprintf(reply_rate, sizeof reply_rate, "%.1f tokens/s", (double)(count - 1) / (last - first));
+  note("[prompt: %zu tokens, %zu cached, %.1f tokens/s; reply: %zu tokens, %s%s]", c->tokens.count, event.cached,
+       prompt_rate, count, reply_rate, why_it_ended(event.finish));
   return true;
 }

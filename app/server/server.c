@@ -14,7 +14,6 @@ enum {
 
 static bool open_listener(server *s, intptr_t *listener, dunlin_error *err) {
   const server_options *o = &s->options;
-  if (o->port > UINT16_MAX) return dn_fail(err, DUNLIN_ERROR_ARGUMENT, "--port: %u is above %u", o->port, UINT16_MAX);
   uint16_t port = (uint16_t)o->port;
   dn_os_address address;
   const char *problem = dn_os_find_address(o->host, port, &address);

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 void dn_error_set(dunlin_error *err, dunlin_status status, const char *format, ...) {
   if (!err) return;
   char message[sizeof err->message]; // the arguments may quote err->message
@@ -72,7 +74,7 @@ void dn_buf_free(dn_buf *buf) {
 
 void dn_buf_clean_text(dn_buf *text) {
   size_t size = 0;
-  for (size_t i = text->size && strncmp(text->data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < text->size; i++)
+  for (size_t i = text->size - dn_unmarked(dn_buf_text(text)).size; i < text->size; i++)
     if (text->data[i] != '\r' || text->data[i + 1] != '\n') text->data[size++] = text->data[i];
   dn_buf_truncate(text, size);
 }

@@ -21,6 +21,11 @@ static inline bool dn_has_prefix_in_any_case(dn_str text, const char *start) {
   return true;
 }
 
+// Without a byte order mark.
+static inline dn_str dn_unmarked(dn_str text) {
+  return dn_has_prefix(text, "\xef\xbb\xbf") ? dn_str_from(text, 3) : text;
+}
+
 static inline bool dn_has_suffix(dn_str text, const char *end) {
   return text.size >= strlen(end) && dn_str_is(dn_str_from(text, text.size - strlen(end)), end);
 }

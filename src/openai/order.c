@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/strings.h"
+
 void *dn_order_alloc(dn_order *order, dn_fault *fault, size_t count, size_t size) {
   void *memory = dn_arena_alloc(&order->arena, count, size);
   if (!memory) dn_lack_memory(fault);
@@ -211,6 +213,7 @@ static void read_embedding(dn_order *order, const dn_field *body) {
 }
 
 bool dn_order_read(dn_order *order, dn_str text, dn_fault *fault) {
+  text = dn_unmarked(text);
   dn_field body = {fault};
   dn_json_scan scan = {0};
   for (size_t i = 0; i < text.size; i++) {

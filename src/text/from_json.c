@@ -292,9 +292,8 @@ static bool read_tokenizer(reader *r, yyjson_val *root, yyjson_val *config) {
 }
 
 static yyjson_doc *parse(const char *name, dn_str json, dunlin_error *err) {
-  size_t mark = dn_has_prefix(json, "\xef\xbb\xbf") ? 3 : 0; // a byte order mark
   dunlin_error cause;
-  yyjson_doc *doc = dn_json_parse(dn_str_from(json, mark), &cause);
+  yyjson_doc *doc = dn_json_parse(dn_unmarked(json), &cause);
   if (!doc) dn_error_set(err, cause.status, "%s: %s", name, cause.message);
   return doc;
 }

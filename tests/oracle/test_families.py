@@ -91,7 +91,7 @@ def past_f16(model):
     """As in real Gemma models, large gains take the residual and the gated values past 65,504. Returns the peaks."""
     model, peaks = copy.deepcopy(model), {}
     for key, weight in model.named_parameters():
-        weight *= 4e4 if ".post_" in key else 300 if "pre_feedforward" in key else 1
+        weight *= 8e4 if ".post_" in key else 400 if "pre_feedforward" in key else 1
     for name, module in (("residual", model.model.norm), ("gated", model.model.layers[0].mlp.down_proj)):
         module.register_forward_pre_hook(lambda _, given, name=name: peaks.update({name: given[0].abs().max()}))
     return model, peaks

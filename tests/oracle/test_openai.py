@@ -368,6 +368,13 @@ def test_bodies_that_are_no_request(server):
     assert server.post("/v1/completions", nested(64)).status == 200
 
 
+def test_a_body_as_windows_saves_it(server):
+    clean = b'{"prompt":"a",\n"max_tokens":2,"temperature":0}\n'
+    bodies = clean, b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n")
+    expected, got = (json.loads(server.post("/v1/completions", body).text)["choices"] for body in bodies)
+    assert got == expected
+
+
 def test_the_edge_of_the_context(complete, chat):
     for stream in (False, True):
         with pytest.raises(openai.BadRequestError, match=f"{CONTEXT + 1} tokens.* {CONTEXT}") as raised:

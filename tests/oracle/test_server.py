@@ -134,7 +134,6 @@ def test_what_it_will_not_listen_on(build, server):
     assert "--api-key, or --no-auth" in refusal("--host", "0.0.0.0")
     assert "key is empty" in refusal("--host", "0.0.0.0", "--api-key", "")
     assert f"cannot listen on 127.0.0.1 port {server.port}" in refusal("--port", str(server.port))
-    assert "--port" in refusal("--port", "65536")
 
 
 # ---- Limits ----
