@@ -87,11 +87,11 @@ def test_quantized_weights(build, tmp_path, name, form, tier, chunk, checks):
     assert errors(build, *models.write(make(name), form, tmp_path), tier, chunk, checks).max() < INT8_BOUND
 
 
-def past_f16(model):
+def past_f16(model, gain):
     """As in real Gemma models, large gains take the residual and the gated values past 65,504. Returns the peaks."""
     model, peaks = copy.deepcopy(model), {}
     for key, weight in model.named_parameters():
-        weight *= 8e4 if ".post_" in key else 400 if "pre_feedforward" in key else 1
+        weight *= gain if ".post_" in key else 400 if "pre_feedforward" in key else 1
     for name, module in (("residual", model.model.norm), ("gated", model.model.layers[0].mlp.down_proj)):
         module.register_forward_pre_hook(lambda _, given, name=name: peaks.update({name: given[0].abs().max()}))
     return model, peaks
@@ -104,7 +104,7 @@ LARGE = [(name, form) for name in ("gemma4-31b", "gemma3") for form in ("bf16-sh
     "name, form, tier, chunk, checks", list(ways(LARGE if FULL else [("gemma4-31b", "f16")], CHOSEN))
 )
 def test_activations_past_the_range_of_f16(build, tmp_path, name, form, tier, chunk, checks):
-    model, peaks = past_f16(make(name))
+    model, peaks = past_f16(make(name), 4e4 if form == "f16" else 8e4)  # which that form could not store
     found = errors(build, *models.write(model, form, tmp_path), tier, chunk, checks)
     assert min(peaks.values()) > 2 * 65504
     assert found.max() < (INT8_BOUND if form == "gguf-32s" else F16_BOUND)
