@@ -6,14 +6,16 @@
 
 enum { MAX_TRANSFER = 1 << 30, MAX_LIST_DEPTH = 4 };
 
-// Creates the folders that lead up to the last part. A failure shows when the path is used.
-static void make_folders(const char *path) {
+// Creates the folders that lead up to the last part. If the system refuses, that shows when the path is used.
+static bool make_folders(const char *path, dunlin_error *err) {
   dn_buf folder = {0};
   for (const char *end = path; *end && (end = strpbrk(end + 1, DN_OS_SEPARATORS));) {
     dn_buf_add(&folder, path + folder.size, (size_t)(end - path) - folder.size);
     if (!folder.failed) (void)dn_os_make_folder(folder.data);
   }
+  bool ok = !folder.failed || dn_out_of_memory(err);
   dn_buf_free(&folder);
+  return ok;
 }
 
 // ---- Open files ----
@@ -24,9 +26,9 @@ struct dn_disk_file {
 };
 
 dn_disk_file *dn_disk_open(const char *path, dn_os_mode mode, uint64_t *size, dunlin_error *err) {
+  if (mode != DN_OS_READ && !make_folders(path, err)) return NULL;
   dn_disk_file *file = malloc(sizeof *file + strlen(path) + 1);
   if (file) memcpy(file->path, path, strlen(path) + 1);
-  if (mode != DN_OS_READ) make_folders(path);
   if (file ? dn_os_open(path, mode, &file->handle, size, err) : dn_out_of_memory(err)) return file;
   dn_disk_close(file);
   return NULL;
@@ -95,8 +97,8 @@ bool dn_disk_write_file(const char *path, const void *data, size_t size, dunlin_
 }
 
 bool dn_disk_link(const char *target, const char *path, dunlin_error *err) {
+  if (!make_folders(path, err)) return false;
   dn_buf scratch = {0};
-  make_folders(path);
   bool ok =
       dn_disk_scratch_name(path, &scratch, err) &&
       ((dn_os_make_link(target, scratch.data) && dn_os_replace(scratch.data, path)) || dn_os_fail(err, "link", path));
@@ -156,8 +158,7 @@ bool dn_disk_cache_dir(dn_buf *path) {
   size_t start = path->size;
   if (!dn_disk_user_cache(path)) return false;
   dn_buf_printf(path, "/dunlin/");
-  if (path->failed) return false;
-  make_folders(path->data + start);
+  if (path->failed || !make_folders(path->data + start, NULL)) return false;
   dn_buf_truncate(path, path->size - 1);
   return dn_os_look(path->data + start, NULL) == DN_OS_FOLDER;
 }

@@ -4,17 +4,17 @@
 // its usual results, leave nothing open, and give those results when it is run again. Leaks of memory are left to the
 // sanitizer. The points are a seeded sample: up to EACH for each of up to STACKS different call stacks.
 #define _DEFAULT_SOURCE // NOLINT(bugprone-reserved-identifier)
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "check/rig.h"
 #include "inject.h"
 #include "stages.h"
 
-enum { SECONDS_TO_HANG = 300, MAX_FILES = 64 };
+enum { SECONDS_TO_HANG = 300, MAX_FILES = 256 };
 
 static void require(bool ok, const world *w, const char *what) {
   if (ok) return;
@@ -43,9 +43,12 @@ static void renew_cache(void) {
   setenv("HF_HUB_CACHE", path, 1);
 }
 
+// Regular files, folders and sockets. A driver opens and closes its devices and fences as it likes.
 static int open_files(void) {
   int count = 0;
-  for (int fd = 0; fd < MAX_FILES; fd++) count += fcntl(fd, F_GETFD) >= 0;
+  struct stat s;
+  for (int fd = 0; fd < MAX_FILES; fd++)
+    count += !fstat(fd, &s) && (S_ISREG(s.st_mode) || S_ISDIR(s.st_mode) || S_ISSOCK(s.st_mode));
   return count;
 }
 

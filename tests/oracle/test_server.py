@@ -217,7 +217,7 @@ def test_a_thousand_requests_leave_memory_flat(build, tiny):
         until(lambda: server.is_idle() and server.metric("connections") == 1)
         folder = Path(f"/proc/{server.process.pid}")
         kilobytes = int(re.search(r"RssAnon:\s*(\d+)", (folder / "status").read_text())[1])
-        return kilobytes, len(list((folder / "fd").iterdir()))
+        return kilobytes, sum(not file.is_char_device() for file in (folder / "fd").iterdir())  # those are the driver's
 
     with Server(build, tiny.path) as server, ThreadPoolExecutor(32) as clients:
         (early, early_files), (late, late_files) = settle(range(300)), settle(range(300, 1000))
