@@ -9,8 +9,9 @@ enum { MAX_TRANSFER = 1 << 30, MAX_LIST_DEPTH = 4 };
 // Creates the folders that lead up to the last part. If the system refuses, that shows when the path is used.
 static bool make_folders(const char *path, dunlin_error *err) {
   dn_buf folder = {0};
-  for (const char *end = path; *end && (end = strpbrk(end + 1, DN_OS_SEPARATORS));) {
-    dn_buf_add(&folder, path + folder.size, (size_t)(end - path) - folder.size);
+  for (size_t end = 1, size = strlen(path); end < size; end++) {
+    if (!strchr(DN_OS_SEPARATORS, path[end])) continue;
+    dn_buf_add(&folder, path + folder.size, end - folder.size);
     if (!folder.failed) (void)dn_os_make_folder(folder.data);
   }
   bool ok = !folder.failed || dn_out_of_memory(err);
