@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "check/recurrent.h"
 #include "native/gpu.h"
 
@@ -34,12 +35,9 @@ static uint32_t number(const char *name) { return (uint32_t)strtoul(slot(name), 
 
 // Where `word` is among words that spaces part, or -1.
 static int place(const char *word, const char *words) {
-  for (int i = 0; *words; i++) {
-    size_t size = strcspn(words, " ");
-    if (dn_str_is((dn_str){words, size}, word)) return i;
-    words += size + (words[size] == ' ');
-  }
-  return -1;
+  bool found;
+  size_t index = dn_word_index(words, dn_str_of(word), &found);
+  return found ? (int)index : -1;
 }
 
 // In the order of their enums. "rows" is a kernel of attention.

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/strings.h"
 #include "options.h"
 
 // ---- Values. `name` is the option as the user spelt it. ----
@@ -52,12 +53,9 @@ static bool parse_tier(cli *c, const char *text, dunlin_tier *tier) {
 static bool check_choices(cli *c, const option *o, const char *name, const char *text) {
   do {
     dn_str word = {text, strcspn(text, ",")};
-    const char *choice = o->choices;
-    while (*choice && !dn_str_equal(word, (dn_str){choice, strcspn(choice, " ")})) {
-      choice += strcspn(choice, " ");
-      choice += *choice == ' ';
-    }
-    if (!*choice) return fail(c, "%s: '%.*s' is not one of: %s", name, DN_QUOTE(word), o->choices);
+    bool found;
+    dn_word_index(o->choices, word, &found);
+    if (!found) return fail(c, "%s: '%.*s' is not one of: %s", name, DN_QUOTE(word), o->choices);
     text += word.size;
   } while (*text++);
   return true;

@@ -39,6 +39,17 @@ static inline size_t dn_find(dn_str text, const char *part) {
 
 static inline bool dn_contains(dn_str text, const char *part) { return dn_find(text, part) != SIZE_MAX; }
 
+// Where `word` stands among words with a space between them. If it is not there, that is their number.
+static inline size_t dn_word_index(const char *words, dn_str word, bool *found) {
+  size_t index = 0;
+  for (*found = false; *words; index++) {
+    size_t size = strcspn(words, " ");
+    if ((*found = dn_str_equal((dn_str){words, size}, word))) break;
+    words += size + (words[size] == ' ');
+  }
+  return index;
+}
+
 static inline dn_str dn_trimmed(dn_str text) {
   while (text.size && dn_is_blank(text.data[text.size - 1])) text.size--;
   while (text.size && dn_is_blank(*text.data)) text = dn_str_from(text, 1);

@@ -1,18 +1,7 @@
 // Finding and calling builtins.
 #include "chat/jinja/builtins.h"
 
-#include <string.h>
-
-// Where `name` stands among words with a space between them. If it is not there, that is their number.
-static size_t word_index(const char *words, jj_value name, bool *found) {
-  size_t index = 0;
-  for (*found = false; *words; index++) {
-    size_t size = strcspn(words, " ");
-    if ((*found = dn_str_equal((dn_str){words, size}, jj_bytes(name)))) break;
-    words += size + (words[size] == ' ');
-  }
-  return index;
-}
+#include "base/strings.h"
 
 const jj_builtin *jj_find_builtin(jj *j, unsigned role, jj_value name) {
   static const jj_builtin *const tables[] = {jj_scalar_builtins, jj_string_builtins, jj_collection_builtins};
@@ -20,7 +9,7 @@ const jj_builtin *jj_find_builtin(jj *j, unsigned role, jj_value name) {
   bool found = false;
   for (size_t i = 0; i < DN_COUNT(tables); i++)
     for (const jj_builtin *b = tables[i]; b->names; b++) {
-      if (b->roles & role) word_index(b->names, name, &found);
+      if (b->roles & role) dn_word_index(b->names, jj_bytes(name), &found);
       if (found) return b;
     }
   return NULL;
@@ -40,13 +29,13 @@ jj_value jj_invoke(jj *j, const jj_builtin *builtin, jj_value self, jj_arguments
   if (builtin->parameters) {
     int name_size = (int)strcspn(builtin->names, " ");
     bool found;
-    size_t most = word_index(builtin->parameters, JJ_EMPTY(JJ_STRING), &found);
+    size_t most = dn_word_index(builtin->parameters, dn_str_of(""), &found);
     if (arguments.positional.size > most)
       jj_fail(j, DUNLIN_ERROR_UNSUPPORTED, "'%.*s' takes at most %zu arguments", name_size, builtin->names, most);
     for (size_t i = 0; i < arguments.positional.size && i < most; i++) call.arg[i] = arguments.positional.items[i];
     for (size_t i = 0; i < arguments.named.size; i++) {
       jj_value name = arguments.named.items[2 * i];
-      size_t index = word_index(builtin->parameters, name, &found);
+      size_t index = dn_word_index(builtin->parameters, jj_bytes(name), &found);
       if (found)
         call.arg[index] = arguments.named.items[2 * i + 1];
       else
