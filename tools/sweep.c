@@ -33,20 +33,17 @@ static char *slot(const char *name) {
 
 static uint32_t number(const char *name) { return (uint32_t)strtoul(slot(name), NULL, 10); }
 
-// Where `word` is among words that spaces part, or -1.
-static int place(const char *word, const char *words) {
-  bool found;
-  size_t index = dn_word_index(words, dn_str_of(word), &found);
-  return found ? (int)index : -1;
-}
-
 // In the order of their enums. "rows" is a kernel of attention.
 #define KERNELS "vector matrix threads"
 #define FORMS "f32 f16 q8 q16"
 #define EPILOGUES "store add gate"
 
 // The first choice stands for a setting that is absent.
-static int pick(const char *name, const char *choices) { return DN_MAX(place(slot(name), choices), 0); }
+static uint32_t pick(const char *name, const char *choices) {
+  bool found;
+  size_t index = dn_word_index(choices, dn_str_of(slot(name)), &found);
+  return found ? (uint32_t)index : 0;
+}
 
 // The setting PREFIX_NAME if it is there, else NAME.
 static uint32_t own_number(const char *prefix, const char *name) {
@@ -202,8 +199,11 @@ static const char *misspelt(void) {
                                     {"kernel", KERNELS " rows"},
                                     {"form", FORMS},
                                     {"epilogue", EPILOGUES}};
-  for (size_t i = 0; i < DN_COUNT(choices); i++)
-    if (*slot(choices[i][0]) && place(slot(choices[i][0]), choices[i][1]) < 0) return choices[i][0];
+  for (size_t i = 0; i < DN_COUNT(choices); i++) {
+    bool found;
+    dn_word_index(choices[i][1], dn_str_of(slot(choices[i][0])), &found);
+    if (*slot(choices[i][0]) && !found) return choices[i][0];
+  }
   return NULL;
 }
 

@@ -88,7 +88,7 @@ export class Shelf {
         if (name !== MANIFEST && !kept.some((stem) => name.startsWith(stem))) stale.push(name);
       for (const name of stale) await folder.removeEntry(name).catch(ifMissing);
       if (JSON.stringify(files) !== JSON.stringify(this.#files))
-        await this.#write(MANIFEST, JSON.stringify({ model: this.#model, files } satisfies Manifest));
+        await this.#write(MANIFEST, new Blob([JSON.stringify({ model: this.#model, files } satisfies Manifest)]));
     });
   }
 
@@ -101,8 +101,10 @@ export class Shelf {
     await this.#attempt(async () => this.#write(`${await hash(url, version)}.${index}`, block));
   }
 
-  async #write(name: string, data: Blob | string): Promise<void> {
+  async #write(name: string, data: Blob): Promise<void> {
     const writer = await (await this.#folder?.getFileHandle(name, { create: true }))?.createWritable();
+    // Claims the room first. If the quota ends within a write, Chromium may blame the blob instead.
+    await writer?.truncate(data.size);
     await writer?.write(data);
     await writer?.close();
   }

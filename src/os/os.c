@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static atomic_int caught;
+static atomic_int caught; // only programs catch signals
 
 static bool not_regular(const char *path, dunlin_error *err) {
   return dn_fail(err, DUNLIN_ERROR_IO, "%s is not a regular file", path);
