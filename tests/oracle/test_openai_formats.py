@@ -85,7 +85,8 @@ def ask(build, tmp_path_factory):
     def run(cases):
         cases = [case | {"body": json.dumps({"messages": HELLO} | case["body"]), "now": chat_kit.NOW} for case in cases]
         command = [build / "tests/reply_probe", folder / "tokenizer.json", folder / "tokenizer_config.json"]
-        return capped(command, json.dumps(cases).encode(), seconds=300)
+        batches = (cases[at : at + 2000] for at in range(0, len(cases), 2000))  # each case holds a whole template
+        return [answer for batch in batches for answer in capped(command, json.dumps(batch).encode(), seconds=300)]
 
     run.tokenizer = tokenizer
     return run
