@@ -3,7 +3,7 @@
 
     tools/benchmark.py [--dunlin build/dunlin] [--folder .deps/benchmark] [NAME...]
 
-The files, 38 GB in all, are made once in that folder. llama-bench reads them too.
+The files, 50 GB in all, are made once in that folder. llama-bench reads them too.
 """
 
 import argparse
@@ -21,7 +21,7 @@ PHI4_RUNS = (
 RUNS = {"phi4-mini.q4_0": PHI4_RUNS}
 PUBLISHED = (
     *("phi4-mini.q4_0", "phi4-mini.q4_k_m", "phi3.5-mini.q4_0", "llama3.2-1b.q4_k_m", "llama3.1-8b.q4_k_m"),
-    *("qwen3.5-4b.q4_0", "gemma4-e4b.q4_0", "lfm2-1.2b.q4_0", "qwen3-30b-a3b.q4_0"),
+    *("qwen3.5-4b.q4_0", "gemma4-e4b.q4_0", "lfm2-1.2b.q4_0", "qwen3-30b-a3b.q4_0", "gpt-oss-20b.mxfp4"),
 )
 
 
