@@ -62,7 +62,7 @@ static enum MHD_Result respond(exchange *x, unsigned status, const char *type, s
       {"Connection", status == 503 ? "close" : NULL},
   };
   enum MHD_Result ok = MHD_YES;
-  for (size_t i = 0; ok && i < sizeof headers / sizeof *headers; i++)
+  for (size_t i = 0; ok && i < DN_COUNT(headers); i++)
     if (headers[i][1] && *headers[i][1]) ok = MHD_add_response_header(response, headers[i][0], headers[i][1]);
   if (ok) ok = MHD_queue_response(x->connection, x->status = status, response);
   MHD_destroy_response(response);
@@ -220,7 +220,7 @@ static const route *find_route(exchange *x) {
   if (find_file(x->path)) return &page;
   if (strncmp(x->path, "/v1/", 4) == 0) x->path += 3;
   const char *path = strncmp(x->path, "/models/", 8) == 0 ? "/models" : x->path; // any name means the loaded model
-  for (size_t i = 0; i < sizeof routes / sizeof *routes; i++)
+  for (size_t i = 0; i < DN_COUNT(routes); i++)
     if (strcmp(path, routes[i].path) == 0) return &routes[i];
   return NULL;
 }

@@ -45,12 +45,12 @@ void write_metrics(dn_buf *to, const metrics *m, const dunlin_statistics *e) {
       {"drafted_tokens_total", "counter", "Guessed tokens that were checked", e->drafted},
       {"accepted_tokens_total", "counter", "Guessed tokens that were right", e->accepted},
   };
-  for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+  for (size_t i = 0; i < DN_COUNT(rows); i++) {
     write_head(to, rows[i].name, rows[i].type, rows[i].help);
     dn_buf_printf(to, "dunlin_%s %llu\n", rows[i].name, rows[i].value);
   }
   write_head(to, "responses_total", "counter", "Responses by status; 499 is a client that hung up");
-  for (size_t status = 0; status < sizeof m->responses / sizeof *m->responses; status++)
+  for (size_t status = 0; status < DN_COUNT(m->responses); status++)
     if (m->responses[status])
       dn_buf_printf(to, "dunlin_responses_total{status=\"%zu\"} %llu\n", status, m->responses[status]);
   write_histogram(to, "first_token_seconds", "From a streamed request to its first chunk", &m->first_output);

@@ -1,5 +1,4 @@
 // Buffers, pipelines and commands on an open device.
-#include <math.h>
 #include <string.h>
 
 #include "gpu/dawn.h"

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/strings.h"
 #include "chat/jinja/syntax.h"
 #include "text/unicode.h"
 
@@ -206,7 +207,8 @@ static dn_str normalize(jj *j, dn_str source) {
   char *copy = jj_alloc(j, source.size + 1, 1);
   if (!copy) return dn_str_of("");
   size_t size = 0;
-  for (size_t i = source.size >= 3 && memcmp(source.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0; i < source.size; i++) {
+  source = dn_unmarked(source);
+  for (size_t i = 0; i < source.size; i++) {
     if (source.data[i] == '\n' && i && source.data[i - 1] == '\r') continue;
     copy[size++] = (char)(source.data[i] == '\r' ? '\n' : source.data[i]);
   }
