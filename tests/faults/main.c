@@ -43,12 +43,11 @@ static void renew_cache(void) {
   setenv("HF_HUB_CACHE", path, 1);
 }
 
-// Regular files, folders and sockets. A driver opens and closes its devices and fences as it likes.
+// All but devices, which a driver opens and closes as it likes.
 static int open_files(void) {
   int count = 0;
   struct stat s;
-  for (int fd = 0; fd < MAX_FILES; fd++)
-    count += !fstat(fd, &s) && (S_ISREG(s.st_mode) || S_ISDIR(s.st_mode) || S_ISSOCK(s.st_mode));
+  for (int fd = 0; fd < MAX_FILES; fd++) count += !fstat(fd, &s) && !S_ISCHR(s.st_mode);
   return count;
 }
 
